@@ -1,0 +1,1 @@
+"""Records to bytes and back, in JSON and Avro."""

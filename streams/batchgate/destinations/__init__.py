@@ -1,0 +1,1 @@
+"""The places that batches go, each behind the protocol in `protocol`."""

@@ -1,0 +1,1 @@
+"""The records that batchgate reads and writes, whatever their encoding."""
