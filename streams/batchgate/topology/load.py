@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from batchgate.topology.convert import convert, keys_of
 from batchgate.topology.destinations import settings_type
 from batchgate.topology.schema import EVERY_TENANT, BatchSettings, ClassSettings, HeavySettings, Topology
@@ -16,8 +18,9 @@ def load_topology(path: str | Path) -> Topology:
 
 def parse_topology(document: Mapping[str, Any]) -> Topology:
     tables = dict(document)
-    destination = tables["destination"]
-    tables["destination"] = convert(destination, settings_type(destination["kind"]), "[destination]")
+    kind = tables["destination"]["kind"]
+    destination = convert(tables["destination"], settings_type(kind), "[destination]")
+    tables["destination"] = {"kind": kind}
     tables["heavy"] = _nest_overrides(tables.get("heavy", {}), keys_of(HeavySettings), ())
     tables["classes"] = {
         name: _nest_overrides(table, keys_of(ClassSettings), keys_of(BatchSettings))
@@ -25,7 +28,7 @@ def parse_topology(document: Mapping[str, Any]) -> Topology:
     }
     tenants = tables.get("tenants", {})
     tables["tenants"] = {name: tenants.get(EVERY_TENANT, {}) | table for name, table in tenants.items()}
-    return convert(tables, Topology, "topology")
+    return replace(convert(tables, Topology, "topology"), destination=destination)
 
 
 def _nest_overrides(table: Mapping[str, Any], own: tuple[str, ...], batch: tuple[str, ...]) -> dict[str, Any]:
