@@ -1,1 +1,5 @@
-"""Records to bytes and back, in JSON and Avro."""
+"""Turns Kafka records into items and outcomes, and back."""
+
+from batchgate.codecs.problems import BadRecord, RegistryUnavailable
+
+__all__ = ["BadRecord", "RegistryUnavailable"]

@@ -1,0 +1,39 @@
+"""Reads a record's headers."""
+
+from collections.abc import Sequence
+
+from batchgate.core.entry import Record
+
+type Header = tuple[str, bytes | None]
+type Headers = list[Header]
+
+_TRACE_HEADERS = ("traceparent", "tracestate")
+_MAX_TRACE_BYTES = 8192
+_HEADER_OVERHEAD = 8
+
+
+def headers_of(record: Record) -> Sequence[Header]:
+    return record.headers() or ()
+
+
+def last_header(headers: Sequence[Header] | None, name: str) -> bytes | None:
+    for key, value in reversed(headers or ()):
+        if key == name:
+            return value
+    return None
+
+
+def header_bytes(headers: Sequence[Header]) -> int:
+    return sum([len(name.encode()) + len(value or b"") + _HEADER_OVERHEAD for name, value in headers])
+
+
+def record_bytes(key: bytes | None, value: bytes | None, headers: Sequence[Header]) -> int:
+    return len(key or b"") + len(value or b"") + header_bytes(headers)
+
+
+def trace_headers(headers: Sequence[Header]) -> Headers | None:
+    """The W3C trace context, which passes from an item to its outcome."""
+    found = {
+        name: value for name, value in headers if name in _TRACE_HEADERS and value and len(value) <= _MAX_TRACE_BYTES
+    }
+    return list(found.items()) or None
