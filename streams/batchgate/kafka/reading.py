@@ -1,0 +1,186 @@
+"""Reads partitions up to their high watermarks.
+
+A `read_committed` consumer reports a partition's end at the first record of any open transaction, and committed records
+can lie behind that. `Consumer.get_watermark_offsets` stops there too, unless it is asked for what the last fetch saw.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from batchgate.errors import BatchgateError
+from batchgate.kafka import clients
+from batchgate.topology.schema import Topology
+
+PATIENCE = 90.0
+"""Seconds without progress. A dead writer's transaction stays open for 70 s at most, with Kafka's defaults."""
+
+_BATCH = 2000
+_POLL = 0.05
+_LOOKUP = 2.0
+_HOPELESS = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+}
+
+type Starts = Mapping[int, int] | Iterable[int]
+"""Partitions, each with its first offset or else from its beginning."""
+
+
+class Interrupted(Exception):
+    """The caller's `interrupted` said so."""
+
+
+class ReadStalled(BatchgateError):
+    """No progress for as long as the caller would wait. Trying again later may work."""
+
+
+@contextmanager
+def reader(topology: Topology) -> Iterator[Consumer]:
+    """A consumer for short reads. A partition's end is reported only by an empty fetch, so fetches must not linger."""
+    consumer = clients.consumer(topology, {"fetch.wait.max.ms": 5})
+    try:
+        yield consumer
+    finally:
+        consumer.close()
+
+
+def assign(consumer: Consumer, topic: str, starts: Starts) -> list[int]:
+    offsets = starts if isinstance(starts, Mapping) else dict.fromkeys(starts, OFFSET_BEGINNING)
+    try:
+        # Unless the client knows the leaders before the assignment, it looks for the first offsets half a second late.
+        problem = consumer.list_topics(topic, _LOOKUP).topics[topic].error
+    except KafkaException as failure:
+        problem = failure.args[0]
+    if problem is not None:
+        raise_if_hopeless(topic, problem)
+    consumer.assign([TopicPartition(topic, partition, offset) for partition, offset in offsets.items()])
+    return list(offsets)
+
+
+def next_messages(consumer: Consumer, timeout: float = _POLL) -> list[Message]:
+    """Returns as soon as there are any, which `consume` alone does not."""
+    if messages := consumer.consume(_BATCH, 0):
+        return messages
+    first = consumer.poll(timeout)
+    return [] if first is None else [first, *consumer.consume(_BATCH, 0)]
+
+
+def raise_if_hopeless(topic: str, problem: KafkaError) -> None:
+    if problem.fatal() or problem.code() in _HOPELESS:
+        raise BatchgateError(f"Cannot read {topic}: {problem.str()}. `batchgate doctor` says what to mend.")
+
+
+def read_to_end(
+    consumer: Consumer,
+    topic: str,
+    starts: Starts,
+    *,
+    ends: dict[int, int] | None = None,
+    interrupted: Callable[[], bool] = lambda: False,
+    patience: float = PATIENCE,
+) -> Iterator[list[Message]]:
+    """Yields lists of committed records, in order within each partition. It replaces the consumer's assignment.
+
+    A partition ends before its offset in `ends`. Where there is none, it ends at the high watermark that its first
+    fetch sees, and that is added to `ends`, so that a later call can go on from there.
+    """
+    ends = {} if ends is None else ends
+    unread = set(assign(consumer, topic, starts))
+    limits: dict[int, int] = {}
+    blocked_at: dict[int, int] = {}
+    try:
+        give_up_at = time.monotonic() + patience
+        while unread:
+            if interrupted():
+                raise Interrupted
+            records = []
+            for message in next_messages(consumer):
+                problem, partition, offset = message.error(), message.partition(), message.offset()
+                if problem is not None and problem.code() != KafkaError._PARTITION_EOF:
+                    raise_if_hopeless(topic, problem)
+                    continue
+                assert partition is not None
+                assert offset is not None
+                limit = limits.get(partition)
+                if limit is None:
+                    # The watermark is fresh only now that a fetch of this assignment has been answered.
+                    high = consumer.get_watermark_offsets(TopicPartition(topic, partition), cached=True)[1]
+                    limit = limits[partition] = ends[partition] = min(ends.get(partition, high), high)
+                if problem is None and offset < limit:
+                    records.append(message)
+                    offset += 1
+                elif offset < limit:
+                    blocked_at[partition] = offset
+                if offset >= limit and partition in unread:
+                    unread.remove(partition)
+            if records:
+                yield records
+                give_up_at = time.monotonic() + patience
+            elif unread and time.monotonic() > give_up_at:
+                raise _stalled(topic, min(unread), blocked_at, patience)
+    finally:
+        consumer.unassign()
+
+
+def _stalled(topic: str, partition: int, blocked_at: Mapping[int, int], patience: float) -> ReadStalled:
+    if partition in blocked_at:
+        return ReadStalled(
+            f"A transaction at offset {blocked_at[partition]} of {topic} partition {partition} is still open after "
+            f"{patience:g} s, and hides what follows it. Stop its writer, or try again once it has timed out."
+        )
+    return ReadStalled(f"Nothing came from {topic} partition {partition} for {patience:g} s. Is its broker up?")
+
+
+def read_state(
+    consumer: Consumer,
+    topic: str,
+    partitions: Iterable[int],
+    *,
+    interrupted: Callable[[], bool] = lambda: False,
+    patience: float = PATIENCE,
+) -> dict[int, dict[str, bytes]]:
+    """The latest value of each key, for each partition of a compacted topic."""
+    state: dict[int, dict[str, bytes]] = {partition: {} for partition in partitions}
+    for records in read_to_end(consumer, topic, list(state), interrupted=interrupted, patience=patience):
+        apply_state(state, records)
+    return state
+
+
+def apply_state(state: Mapping[int, dict[str, bytes]], records: Iterable[Message]) -> None:
+    for record in records:
+        values = state[record.partition() or 0]
+        key, value = (record.key() or b"").decode(errors="replace"), record.value()
+        if value is None:
+            values.pop(key, None)
+        else:
+            values[key] = value
+
+
+def log_bounds(admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """Each partition's first offset and true high watermark. Raises `KafkaException`."""
+    numbers = list(partitions)
+    if not numbers:
+        return {}
+    lows, highs = [
+        admin.list_offsets(
+            {TopicPartition(topic, partition): spec for partition in numbers},
+            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=30,
+        )
+        for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+    ]
+    return {place.partition: (low.result().offset, highs[place].result().offset) for place, low in lows.items()}
