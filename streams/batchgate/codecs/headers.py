@@ -1,6 +1,7 @@
-"""Reads a record's headers."""
+"""Reads a record's headers and place."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from batchgate.core.entry import Record
 
@@ -13,7 +14,19 @@ _HEADER_OVERHEAD = 8
 
 
 def headers_of(record: Record) -> Sequence[Header]:
-    return record.headers() or ()
+    try:
+        return record.headers() or ()
+    except SystemError:
+        forget_headers(record)
+        return ()
+
+
+def forget_headers(message: Any) -> None:
+    """For when `headers()` has raised, as it does for a name that is not UTF-8.
+
+    confluent-kafka then keeps a list with a hole in it, and whoever reads that list crashes the process.
+    """
+    message.set_headers([])
 
 
 def last_header(headers: Sequence[Header] | None, name: str) -> bytes | None:
@@ -37,3 +50,8 @@ def trace_headers(headers: Sequence[Header]) -> Headers | None:
         name: value for name, value in headers if name in _TRACE_HEADERS and value and len(value) <= _MAX_TRACE_BYTES
     }
     return list(found.items()) or None
+
+
+def partition_of(message: Any) -> int:
+    partition: int = message.partition()
+    return partition

@@ -1,14 +1,15 @@
 """Items in JSON, and the checks that hold for an item however it was encoded."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec import Raw, json, structs
 
-from batchgate.codecs.problems import BadRecord, blaming_the_record
+from batchgate.codecs.problems import JSON_PROBLEMS, BadRecord, bad_json
 from batchgate.core.entry import UNREADABLE
 from batchgate.records.item import NO_PAYLOAD, Item
 
-decode_item_json = json.Decoder(Item).decode
+_decode_item = json.Decoder(Item).decode
 _decode_members = json.Decoder(dict[str, Raw]).decode
 _decode_raw = json.Decoder(Raw).decode
 _NULL = Raw(b"null")
@@ -20,6 +21,12 @@ def checked_json(text: bytes) -> Raw:
     if not text.isascii():
         text.decode()
     return _decode_raw(text)
+
+
+def quick_item_json(text: bytes) -> Item:
+    if not text.isascii():
+        text.decode()
+    return _decode_item(text)
 
 
 def check_item(item: Item) -> Item:
@@ -37,33 +44,25 @@ def check_item(item: Item) -> Item:
 
 
 def read_item(text: bytes) -> Item:
-    with blaming_the_record():
-        if not text.isascii():
-            text.decode()
-        return check_item(decode_item_json(text))
+    try:
+        return check_item(quick_item_json(text))
+    except JSON_PROBLEMS as problem:
+        raise bad_json(problem) from None
 
 
 def identity_of(text: bytes) -> Item:
-    """What can be read of a bad item's id, version and order key, so that whatever waits on it learns its fate."""
     try:
-        with blaming_the_record():
-            members = _decode_members(text)
-    except BadRecord:
+        return salvage(_decode_members(text))
+    except JSON_PROBLEMS:
         return UNREADABLE
-    return salvage({name: members[name] for name in _IDENTITY if name in members})
 
 
-def salvage(fields: dict[str, object]) -> Item:
+def salvage(fields: Mapping[str, object]) -> Item:
+    """What can be read of a bad item's id, version and order key, so that whatever waits on it learns its fate."""
     item = UNREADABLE
     for name in _IDENTITY:
         if fields.get(name) is not None:
-            with suppress(BadRecord), blaming_the_record():
-                alone = decode_item_json(json.encode({"id": "-", name: fields[name]}))
+            with suppress(*JSON_PROBLEMS):
+                alone = _decode_item(json.encode({"id": "-", name: fields[name]}))
                 item = structs.replace(item, **{name: getattr(alone, name)})
     return item
-
-
-def quick_item_json(value: bytes) -> Item:
-    if not value.isascii():
-        value.decode()
-    return decode_item_json(value)

@@ -1,21 +1,21 @@
 """Turns records into entries, and items into record values."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import json
 
 from batchgate.codecs.copies import require_origin, too_large_to_copy
-from batchgate.codecs.headers import header_bytes, headers_of, record_bytes
-from batchgate.codecs.item_json import quick_item_json
+from batchgate.codecs.headers import forget_headers, header_bytes, headers_of, record_bytes
 from batchgate.codecs.problems import BadRecord
-from batchgate.codecs.shapes import shape_of, tenant_of_key
+from batchgate.codecs.shapes import Shaper, quick_reader, tenant_of_key
 from batchgate.core.entry import UNREADABLE, Entry
 from batchgate.kafka.clients import MAX_RECORD_BYTES
 from batchgate.records.item import Item
 from batchgate.records.state import REDRIVE_TICKETS
 from batchgate.records.status import error
 from batchgate.topology.schema import Topology
+from batchgate.topology.source import Format
 
 type Via = Literal["source", "heavy", "control", "dead"]
 type Message = Any
@@ -27,8 +27,8 @@ _SURELY_COPIED_BYTES = MAX_RECORD_BYTES - 8192
 
 class ItemDecoder:
     def __init__(self, topology: Topology) -> None:
-        self._fill = shape_of(topology).fill
-        self._quick: Callable[[bytes], Item] | None = quick_item_json
+        self._fill = Shaper(topology).fill
+        self._quick = quick_reader(topology.source)
         self._tenants: dict[bytes | None, str] = {}
 
     def decode(self, messages: Iterable[Message], via: Via) -> list[Entry]:
@@ -47,10 +47,13 @@ class ItemDecoder:
                 size = len(value)
                 if (headers := message.headers()) is not None:
                     size += header_bytes(headers)
-                if item.ref is None and item.unit is item.unit_size and item.payload and size < _SURELY_COPIED_BYTES:
+                whole = item.ref is None and item.payload and (item.unit is None) == (item.unit_size is None)
+                if whole and size < _SURELY_COPIED_BYTES:
                     offset = message.offset()
                     entries.append(Entry(message, tenant, item, offset, offset, size))
                     continue
+            except SystemError:
+                forget_headers(message)
             except Exception:
                 pass
             entries.append(self._examine(message, via))
@@ -86,7 +89,7 @@ class ItemDecoder:
         return entry
 
 
-def encode_item(item: Item, format: Literal["json", "avro"] = "json") -> bytes:
+def encode_item(item: Item, format: Format = "json") -> bytes:
     """The value of a record, with no registry framing. It checks nothing."""
     if format == "json":
         return json.encode(item)

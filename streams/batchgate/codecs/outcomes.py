@@ -1,60 +1,162 @@
 """Turns settled entries into outcome records, and those records into outcomes."""
 
+from collections.abc import Callable
 from typing import Any
 
-from msgspec import json
+from msgspec import UNSET, Raw, ValidationError, json, structs
 
+from batchgate.codecs.carry import Carry
+from batchgate.codecs.framing import open_registry, text_reader
 from batchgate.codecs.headers import Headers, trace_headers
-from batchgate.codecs.problems import blaming_the_record
+from batchgate.codecs.problems import JSON_PROBLEMS, bad_json
+from batchgate.core.entry import Record
 from batchgate.core.work import Settled
+from batchgate.kafka.clients import MAX_RECORD_BYTES
+from batchgate.records.item import NO_PAYLOAD
 from batchgate.records.outcome import Outcome, Source
+from batchgate.records.status import error
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
+
+_encode_json = json.Encoder().encode
 
 
 class OutcomeEncoder:
     def __init__(self, topology: Topology) -> None:
-        self._topic = Names.of(topology).items
+        self._names = Names.of(topology)
+        self._format = topology.outcomes.format or topology.source.format
+        self._registry = open_registry(topology.outcomes.registry_given(topology.source))
+        self._carry = Carry(topology.outcomes.carry) if topology.outcomes.carry else None
+        self._frame: bytes | None = None
 
     def prepare(self) -> None:
-        pass
+        """Registers the schema, if there is a registry. Once this has not raised, `encode` never does."""
+        if self._registry and self._frame is None:
+            from batchgate.codecs.documents import outcome_schema
+
+            self._frame = self._registry.register(self._names.outcomes, outcome_schema(self._format), self._format)
 
     def encode(self, settled: Settled) -> list[tuple[bytes, Headers | None]]:
-        s = settled
-        return [
-            (
-                json.encode(
-                    Outcome(
-                        s.tenant,
-                        e.item.id or None,
-                        e.item.version,
-                        e.status,
-                        e.result,
-                        e.error,
-                        e.attempts,
-                        s.lane,
-                        s.batch_id,
-                        e.deadline_met,
-                        Source(self._topic, s.partition, e.offset),
-                        s.class_name,
-                        e.weight,
-                        e.cost,
-                        s.generation,
-                        e.redrive,
-                        e.in_doubt,
-                        s.ended_at,
-                    )
-                ),
-                trace_headers(e.record.headers() or ()),
-            )
-            for e in s.entries
-        ]
+        """A value and headers for each entry, in order."""
+        self.prepare()
+        source = Source(self._names.items, settled.partition, 0)
+        # Changing one outcome costs half as much as making one for each entry.
+        outcome = Outcome(
+            tenant=settled.tenant,
+            id=None,
+            version=None,
+            status="succeeded",
+            result=None,
+            error=None,
+            attempts=0,
+            lane=settled.lane,
+            batch_id=settled.batch_id,
+            deadline_met=None,
+            source=source,
+            class_=settled.class_name,
+            weight=0.0,
+            cost=0.0,
+            generation=settled.generation,
+            redrive=0,
+            in_doubt=False,
+            ended_at=settled.ended_at,
+        )
+        write = self._writer(outcome)
+        carry = self._carry
+        records: list[tuple[bytes, Headers | None]] = []
+        for entry in settled.entries:
+            item = entry.item
+            outcome.id = item.id or None
+            outcome.version = item.version
+            outcome.status = entry.status
+            outcome.result = entry.result
+            outcome.error = entry.error
+            outcome.attempts = entry.attempts
+            outcome.deadline_met = entry.deadline_met
+            outcome.weight = entry.weight
+            outcome.cost = entry.cost
+            outcome.redrive = 0 if entry.origin is None else entry.origin.redrive
+            outcome.in_doubt = entry.in_doubt
+            source.offset = entry.offset
+            try:
+                if carry is not None:
+                    carry.apply(item, outcome)
+                value = write(outcome)
+                if len(value) >= MAX_RECORD_BYTES:
+                    value = _reduced(outcome, write)
+                elif not value.isascii() and write is _encode_json:
+                    value.decode()
+            except Exception:
+                value = _reduced(outcome, write)
+            headers = entry.record.headers()
+            records.append((value, trace_headers(headers) if headers else None))
+        return records
+
+    def _writer(self, first: Outcome) -> Callable[[Outcome], bytes]:
+        frame = self._frame
+        if self._format == "avro":
+            from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA, AvroOutcomes
+
+            return AvroOutcomes(frame or OUTCOME_SCHEMA.header, first, self._carry is not None).encode
+        return _encode_json if frame is None else lambda outcome: frame + _checked_json(outcome)
+
+
+def _checked_json(value: object) -> bytes:
+    text = _encode_json(value)
+    text.decode()
+    return text
+
+
+def _reduced(outcome: Outcome, write: Callable[[Outcome], bytes]) -> bytes:
+    """The status must reach the topic, so whatever stands in its way is left out, and named."""
+    reduced = structs.replace(outcome, result=None, payload=UNSET, omitted="-")
+    if outcome.error is not None:
+        reduced.error = error(error("", outcome.error.code).message, outcome.error.message)
+    room = MAX_RECORD_BYTES - len(write(reduced)) - 1000
+    reasons = []
+    for name in ("result", "payload"):
+        part = getattr(outcome, name)
+        if part is None or part is UNSET:
+            continue
+        try:
+            text = _checked_json(part)
+        except Exception as problem:
+            reasons.append(f"The {name} cannot be written as JSON ({type(problem).__name__}).")
+            continue
+        if len(text) > room:
+            reasons.append(f"The {name} has {len(text):,} bytes, and an outcome holds under {MAX_RECORD_BYTES:,}.")
+        else:
+            room -= len(text)
+            setattr(reduced, name, Raw(text))
+    reduced.omitted = " ".join(reasons) or None
+    return write(reduced)
+
+
+class _Unparsed(Outcome, gc=False):
+    result: Raw
+    payload: Raw = NO_PAYLOAD
+
+
+_decode_outcome = json.Decoder(Outcome).decode
+_decode_unparsed = json.Decoder(_Unparsed).decode
 
 
 class OutcomeDecoder:
     def __init__(self, topology: Topology) -> None:
-        pass
+        settings = topology.outcomes
+        self._read = text_reader(settings.format or topology.source.format, settings.registry_given(topology.source))
 
-    def decode(self, message: Any) -> Outcome:
-        with blaming_the_record():
-            return json.decode(message.value() or b"", type=Outcome)
+    def decode(self, message: Record | Any) -> Outcome:
+        """Raises `BadRecord` for a record that is no outcome, and `RegistryUnavailable`."""
+        text = self._read(message)
+        try:
+            try:
+                return _decode_outcome(text)
+            except ValidationError, RecursionError:
+                # Valid JSON can hold what Python cannot, such as 1e999. It is then handed over as `msgspec.Raw`.
+                unparsed = _decode_unparsed(text)
+                outcome = Outcome(**structs.asdict(unparsed))
+                outcome.payload = unparsed.payload or UNSET
+                return outcome
+        except JSON_PROBLEMS as problem:
+            raise bad_json(problem) from None

@@ -1,7 +1,5 @@
 """The two ways in which decoding fails: the record's fault, and the registry's."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import DecodeError, ValidationError
@@ -21,17 +19,19 @@ class RegistryUnavailable(BatchgateError):
     """No record is to blame. The same call may be repeated."""
 
 
-@contextmanager
-def blaming_the_record() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as problem:
-        raise BadRecord("invalid", f"A field is missing or wrong: {problem}") from None
-    except DecodeError as problem:
-        raise BadRecord("unreadable", f"The value is not JSON: {problem}") from None
-    except UnicodeError:
-        raise BadRecord("unreadable", "The value holds text that is not UTF-8.") from None
-    except RecursionError:
-        raise BadRecord("unreadable", "The value is nested too deeply.") from None
-    except ArithmeticError:
-        raise BadRecord("unreadable", "The value holds a number that is out of range.") from None
+JSON_PROBLEMS = (DecodeError, UnicodeError, RecursionError, ArithmeticError)
+"""All that msgspec raises for bad data."""
+
+
+def bad_json(problem: Exception) -> BadRecord:
+    match problem:
+        case ValidationError():
+            return BadRecord("invalid", f"A field is missing or wrong: {problem}")
+        case DecodeError():
+            return BadRecord("unreadable", f"The value is not JSON: {problem}")
+        case UnicodeError():
+            return BadRecord("unreadable", "The value holds text that is not UTF-8.")
+        case RecursionError():
+            return BadRecord("unreadable", "The value is nested too deeply.")
+        case _:
+            return BadRecord("unreadable", "The value holds a number that is out of range.")
