@@ -21,6 +21,7 @@ class Record(Protocol):
     def key(self) -> bytes | None: ...
     def value(self) -> bytes | None: ...
     def headers(self) -> Sequence[tuple[str, bytes | None]] | None: ...
+    def partition(self) -> int | None: ...
     def timestamp(self) -> tuple[int, int]: ...
 
 
@@ -90,6 +91,10 @@ class Entry(Struct, eq=False):
     """A commit must land before it is sent, even to an idempotent destination."""
     setbacks: int = 0
     """Calls that ended badly, whether or not they counted as attempts."""
+    accused: bool = False
+    """It has failed in a call of its own."""
+    questions: int = 0
+    """How often the destination has been asked to confirm its last attempt."""
     first_setback: int = 0
     last_setback: int = 0
     """How many calls had started by then. A success among later calls shows that the destination works."""

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field, structs
 
 MAX_NAME_LENGTH = 1024
 MAX_PREREQUISITES = 1000
@@ -36,6 +36,10 @@ class Item(Struct, gc=False, omit_defaults=True):
     unit_size: Annotated[int, Meta(ge=1, le=MAX_UNIT_SIZE)] | None = None
     ref: Name | None = None
     size: Annotated[int, Meta(ge=0, le=MAX_INTEGER)] | None = None
+
+    def without_payload(self) -> Item:
+        """A payload keeps its whole record alive."""
+        return structs.replace(self, payload=NO_PAYLOAD)
 
 
 def epoch_seconds(moment: Moment) -> float:

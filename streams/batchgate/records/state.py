@@ -1,7 +1,7 @@
 """Records of the compacted state topic, in the partition that they describe.
 
 A key is `LANE/KIND` or `LANE/KIND/NAME`. A value is one byte, the format's version, and then MessagePack.
-Bitmaps are 64-bit Roaring bitmaps in their portable form.
+Bitmaps are 64-bit Roaring bitmaps in their portable form, or no bytes at all when empty.
 
 A ticket names a record that the lane has read: its offset, plus `REDRIVE_TICKETS` if it came by the control topic.
 """
@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import ClassVar, Literal
 
 from msgspec import DecodeError, Struct, msgpack
+from pyroaring import BitMap64
 
 from batchgate.errors import BatchgateError
 from batchgate.records.status import Lane, Status
@@ -47,6 +48,8 @@ class Checkpoint(StateRecord):
     attempts: dict[int, bytes] = {}
     """For each count, the tickets that have it."""
     crashes: dict[int, bytes] = {}
+    unit_sizes: dict[int, bytes] = {}
+    """For units that need fewer members than they state, because the others had already succeeded."""
     spent: dict[int, float] = {}
     segments: dict[int, bytes] = {}
     receipts: dict[int, Status] = {}
@@ -163,6 +166,20 @@ class Explanation(StateRecord):
 
 
 _encoder = msgpack.Encoder()
+
+
+def bitmap_bytes(tickets: BitMap64) -> bytes:
+    if not tickets:
+        return b""
+    tickets.run_optimize()
+    return tickets.serialize()
+
+
+def bitmap_from(stored: bytes) -> BitMap64:
+    try:
+        return BitMap64.deserialize(stored) if stored else BitMap64()
+    except ValueError as problem:
+        raise BatchgateError(f"A bitmap in the state topic is damaged: {problem}") from problem
 
 
 def state_key(lane: Lane, kind: type[StateRecord], name: object = None) -> str:

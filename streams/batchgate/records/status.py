@@ -17,6 +17,7 @@ type Status = Literal[
     "superseded",
     "cancelled",
     "shed",
+    "filtered",
 ]
 
 DEAD_STATUSES: frozenset[Status] = frozenset({"failed", "uncertain", "rejected", "skipped"})
@@ -50,6 +51,14 @@ ERROR_CODES: dict[str, str] = {
     "superseded": "A newer revision came while the item waited.",
     "cancelled": "A producer cancelled the item while it waited.",
     "backlog_full": "The tenant's backlog was at its cap.",
+    "no_store": "The item has a `ref`, and the topology has no `[store]`.",
+    "ref_forbidden": "The `ref` is not a plain path to a file in its tenant's folder of the store.",
+    "ref_missing": "The store has no such object.",
+    "ref_changed": "The object changed while it was being read, or has another size than the item states.",
+    "ref_unreadable": "The stored file is not valid in its format.",
+    "rows_refused": "The destination refused some of the stored file's rows, and took the others.",
+    "empty_input": "The item has no text for the model.",
+    "bad_reply": "The model's reply for the item was cut off, withheld or not of the schema.",
 }
 
 

@@ -30,6 +30,8 @@ class LanePolicy:
     lane: Lane
     classes: dict[str, ClassPolicy]
     routes: dict[str, DestinationSettings]
+    shared_routes: frozenset[str]
+    """The routes that reach the lane's own endpoint. Its `concurrency` is the ceiling for all of them together."""
 
     @property
     def drain(self) -> float:
@@ -61,7 +63,9 @@ def lane_policy(topology: Topology, lane: Lane) -> LanePolicy:
         critical = name == "critical" if settings.critical is None else settings.critical
         lowest = len(priorities) > 1 and settings.priority == min(priorities) and not critical
         classes[name] = ClassPolicy(name, settings, batch, route, critical, lowest)
-    return LanePolicy(topology, lane, classes, routes)
+    manners = {"timeout", "idempotent", "atomic", "account"}
+    shared = frozenset(policy.route for policy in classes.values() if policy.settings.destination.keys() <= manners)
+    return LanePolicy(topology, lane, classes, routes, shared)
 
 
 def _with(base: DestinationSettings, changes: Mapping[str, Any], where: str) -> DestinationSettings:

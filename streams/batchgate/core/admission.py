@@ -1,0 +1,216 @@
+"""Gives a decoded record its class, hashes, size and window, and takes it in or turns it away."""
+
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import log
+
+from msgspec import json
+from xxhash import xxh3_64_intdigest
+
+from batchgate.core.context import ENTRY_OVERHEAD, Context
+from batchgate.core.entry import Entry, Stage
+from batchgate.core.hashing import DIGEST_MASK, payload_digest
+from batchgate.core.links import REVISIONS, companions
+from batchgate.core.partition import Partition, Tenant
+from batchgate.core.readiness import Readiness
+from batchgate.core.release import Release
+from batchgate.core.routes import ItemClass
+from batchgate.core.scheduler import Scheduler
+from batchgate.core.settlement import Settlement
+from batchgate.core.windows import Window, window_of
+from batchgate.records.item import epoch_seconds
+from batchgate.records.state import REDRIVE_TICKETS
+from batchgate.records.status import Error, Status, error
+from batchgate.topology.schema import DEFAULT_CLASS
+
+CANCELLED = error("cancelled", "A producer cancelled the item.")
+_LIKE_WEIGHTS = log(1.2)
+"""Where a destination pads its batches, weights within a fifth of each other share a window."""
+
+_encode = json.Encoder().encode
+
+
+class Admission:
+    def __init__(
+        self,
+        context: Context,
+        classes: dict[str, ItemClass],
+        parts: tuple[Scheduler, Settlement, Release, Readiness],
+    ) -> None:
+        self._context = context
+        self._classes = classes
+        self._default = classes[DEFAULT_CLASS]
+        self._scheduler, self._settlement, self._release, self._readiness = parts
+        self._is_light = context.is_light
+        self._is_fifo = self._scheduler.scorer.is_fifo
+        self._last_arrival = 0.0
+        self._counter = count()
+
+    def admit(self, tenant: Tenant, entry: Entry) -> None:
+        """Every item passes through here. One that uses no feature meets only tests, and no calls that it need not."""
+        item, partition = entry.item, tenant.partition
+        item_class = self._default if item.class_ is None else self._class_of(entry, item.class_)
+        traits = item_class.route.traits
+        # The same hashes as in `hashing`, without the cost of the calls.
+        id_text = _encode(item.id)
+        entry.key = key = xxh3_64_intdigest(id_text, tenant.seed)
+        plain = item.version is None and item.ref is None
+        entry.digest = xxh3_64_intdigest(item.payload) & DIGEST_MASK if plain else payload_digest(item)
+        entry.size = len(id_text) + len(item.payload) + traits.item_bytes
+        entry.weight = item_class.weight if item.weight is None else item.weight
+        entry.priority = item_class.priority if item.priority is None else item.priority
+        entry.arrived = self._next_arrival() if self._is_fifo else self._context.now
+        band = self._appraise(entry, item_class) if traits.appraise is not None else 0
+
+        window_key = (item_class.name, item.scope, band)
+        window = tenant.windows.get(window_key)
+        if window is None:
+            window = tenant.windows[window_key] = Window(tenant, item_class, window_key)
+        entry.window = window
+        window.members += 1
+        tenant.count += 1
+        tenant.bytes += entry.footprint + ENTRY_OVERHEAD
+
+        if item.deadline is not None or item_class.deadline is not None:
+            self._set_deadline(entry, item_class)
+        known = partition.known
+        if (
+            not plain
+            or entry.error is not None
+            or entry.filtered
+            or entry.ticket < partition.inherited_below
+            or entry.origin is not None
+            or item.order_key is not None
+            or item.depends_on is not None
+            or item.unit is not None
+            or item.expires is not None
+            or key in partition.latest
+            or key in known.current
+            or key in known.previous
+            or (partition.awaited and key in partition.awaited)
+            or (partition.wishes.rows and key in partition.wishes.rows)
+            or (partition.blocked.rows and key in partition.blocked.rows)
+            or tenant.sheds
+            or not self._is_light
+        ):
+            self._admit_with_care(partition, entry)
+            return
+        partition.latest[key] = entry
+        if (
+            entry.size < window.surely_light_bytes
+            and entry.weight == item_class.weight < item_class.surely_light_weight
+            and entry.priority == item_class.priority
+            and entry.deadline is None
+        ):
+            self._scheduler.enqueue_plain(window, entry)
+        else:
+            self._release.release([entry])
+
+    def _class_of(self, entry: Entry, name: str) -> ItemClass:
+        item_class = self._classes.get(name)
+        if item_class is None:
+            known = ", ".join(self._classes)
+            entry.error = entry.error or error("unknown_class", f"The topology has no class {name!r}. It has: {known}.")
+        return item_class or self._default
+
+    def _next_arrival(self) -> float:
+        """Records that are read together share a time. First in, first out needs to tell them apart."""
+        self._last_arrival = max(self._context.now, self._last_arrival + 1e-6)
+        return self._last_arrival
+
+    def _appraise(self, entry: Entry, item_class: ItemClass) -> int:
+        traits = item_class.route.traits
+        if entry.error is not None or entry.filtered or entry.item.ref is not None or traits.appraise is None:
+            return 0
+        appraisal = traits.appraise(entry.item)
+        entry.size, entry.error = appraisal.size, appraisal.problem
+        if appraisal.weight is not None and entry.item.weight is None and item_class.policy.settings.weight is None:
+            entry.weight = appraisal.weight
+        return int(log(max(entry.weight, 8.0)) / _LIKE_WEIGHTS) if traits.batch_like_weights else 0
+
+    @staticmethod
+    def _set_deadline(entry: Entry, item_class: ItemClass) -> None:
+        entry.tracked = True
+        if entry.item.deadline is not None:
+            entry.deadline = epoch_seconds(entry.item.deadline)
+        elif item_class.deadline is not None:
+            entry.deadline = entry.published_at / 1000 + item_class.deadline
+
+    def _admit_with_care(self, partition: Partition, entry: Entry) -> None:
+        tenant = window_of(entry).tenant
+        started = self._recall_past(partition, entry)
+        if not self._is_light or not entry.item.id:
+            entry.key = 0
+        if entry.ticket in partition.progress.diverted:
+            # The heavy lane answers for it, whatever the topology has come to say of it since.
+            entry.error, entry.filtered = None, False
+        if entry.filtered:
+            self._settlement.end(entry, "filtered", None)
+        elif entry.error is not None:
+            self._readiness.refuse(entry, entry.error)
+        else:
+            refusal = self._apply_wish(partition, entry)
+            sheds = tenant.sheds and self._is_light and not started and not entry.redrive
+            if sheds and tenant.settings.when_full == "reject" and entry.key not in partition.awaited:
+                refusal = refusal or self._refusal_if_full(tenant)
+            self._readiness.admit(entry, started=started, refusal=None if started else refusal)
+            if sheds and tenant.settings.when_full == "evict":
+                self._evict_if_full(tenant, entry)
+        if entry.stage is Stage.DIVERTED and (status := partition.progress.receipts.get(entry.ticket)):
+            self._settlement.end_diverted(partition.diverted.pop(entry.ticket), status)
+        self._readiness.follow_up()
+
+    def _recall_past(self, partition: Partition, entry: Entry) -> bool:
+        """Applies what the checkpoint and the origin say of the entry. True if it is known to have been ready before."""
+        progress, ticket = partition.progress, entry.ticket
+        if entry.origin is not None:
+            entry.in_doubt = entry.origin.in_doubt
+            entry.priority = entry.priority if entry.origin.priority is None else entry.origin.priority
+        if partition.inherited_below <= ticket < REDRIVE_TICKETS:
+            return False
+        if ticket in progress.diverted:
+            return True
+        idempotent = window_of(entry).item_class.route.settings.idempotent
+        entry.attempts = progress.attempts.get(ticket)
+        entry.cost = progress.spent.get(ticket, 0.0)
+        entry.segment = progress.segments.get(ticket)
+        intended = ticket in progress.intents
+        entry.guarded = idempotent and progress.is_suspect(ticket)
+        entry.in_doubt |= intended or entry.guarded or ticket in progress.in_doubt
+        if intended and idempotent:
+            progress.intents.remove(ticket)
+            progress.in_doubt.add(ticket)
+            progress.crashes.set(ticket, progress.crashes.get(ticket) + 1)
+        return intended or entry.attempts > 0 or entry.segment is not None
+
+    @staticmethod
+    def _apply_wish(partition: Partition, entry: Entry) -> tuple[Status, Error] | None:
+        wish = partition.wishes.rows.get(entry.key)
+        if wish is None:
+            return None
+        if wish.priority is not None and entry.ticket < wish.priority_before:
+            entry.priority = wish.priority
+        return ("cancelled", CANCELLED) if entry.ticket < wish.cancel_before else None
+
+    @staticmethod
+    def _refusal_if_full(tenant: Tenant) -> tuple[Status, Error] | None:
+        cap = tenant.settings.max_backlog
+        if cap is None or tenant.count <= cap:
+            return None
+        return "shed", error("backlog_full", f"The tenant's backlog was at its cap of {cap} items.")
+
+    def _evict_if_full(self, tenant: Tenant, newcomer: Entry) -> None:
+        """An older revision of an id that has a newer one goes first, then the lowest score, then the newest."""
+        weakest = tenant.weakest
+        earlier = newcomer.links.earlier[REVISIONS] if newcomer.links else None
+        for entry in (newcomer, earlier):
+            if entry is not None and entry.stage <= Stage.BACKING_OFF:
+                score = self._scheduler.scorer.head_start(entry, window_of(entry).item_class.weight_ratio)
+                heappush(weakest, (entry is newcomer, score, -next(self._counter), entry))
+        while weakest and (refusal := self._refusal_if_full(tenant)):
+            entry = heappop(weakest)[3]
+            if not entry.in_doubt and not any(member.links and member.links.dependants for member in companions(entry)):
+                self._release.drop(entry, *refusal)
+        if len(weakest) > 3 * tenant.count + 100:
+            weakest[:] = [element for element in weakest if element[3].stage is not Stage.ENDED]
+            heapify(weakest)

@@ -1,0 +1,120 @@
+"""Decides when to commit, and takes the snapshot that one transaction writes."""
+
+from heapq import nlargest
+
+from msgspec import Struct
+
+from batchgate.core.context import Context
+from batchgate.core.dispatch import Dispatcher
+from batchgate.core.flight import Flight
+from batchgate.core.partition import Partition
+from batchgate.core.resume import METADATA_PREFIX
+from batchgate.core.routes import Route
+from batchgate.core.settlement import tally
+from batchgate.core.work import Writes
+from batchgate.records.events import Summary
+from batchgate.records.state import Checkpoint, PartitionStatus, encode_state, state_key
+
+STATUS_INTERVAL = 5.0
+_BUSY_INTERVAL = 0.02
+"""Outcomes gather for this long after a commit began, unless a call is waiting for its intent."""
+_TENANTS_IN_STATUS = 20
+
+
+class _Commit(Struct):
+    began_at: float
+    flights: list[Flight]
+    freed: dict[Partition, int]
+    last_ones: list[Partition]
+    """Partitions whose handover it completes."""
+
+
+class Commits:
+    def __init__(self, context: Context, routes: dict[str, Route], dispatcher: Dispatcher, lease: float) -> None:
+        self._context = context
+        self._routes = routes
+        self._dispatcher = dispatcher
+        self._lease = lease
+        self._under_way: _Commit | None = None
+        self._last_began_at = 0.0
+
+    def plan(self, partitions: list[Partition]) -> None:
+        if self._under_way is not None or not partitions:
+            return
+        context, flights = self._context, self._dispatcher.awaiting_commit
+        now = context.now
+        last_ones = [partition for partition in partitions if not partition.active and not partition.flights]
+        due = min(min(partition.commit_by, partition.status_due) for partition in partitions)
+        if not flights and not last_ones and (due := max(due, self._last_began_at + _BUSY_INTERVAL)) > now:
+            context.wake_by(due)
+            return
+        # What is due soon goes too, so that idle partitions share one transaction.
+        chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= now + 1 or p in last_ones]
+        self._dispatcher.awaiting_commit = []
+        self._under_way = _Commit(now, flights, {p: p.memory_in_writes for p in chosen}, last_ones)
+        self._last_began_at = now
+        context.work.commit = [self._snapshot(partition, clean=partition in last_ones) for partition in chosen]
+        if not chosen:
+            self.landed()
+
+    def landed(self) -> list[Partition]:
+        """Returns the partitions that may now be handed over."""
+        commit, context = self._under_way, self._context
+        assert commit is not None, "no commit is under way"
+        self._under_way = None
+        if commit.freed:
+            context.commit_time += 0.2 * (min(context.now - commit.began_at, 0.5) - context.commit_time)
+        for partition, freed in commit.freed.items():
+            if partition.owned:
+                partition.memory_held -= freed
+                context.memory_held -= freed
+                partition.lease_until = commit.began_at + self._lease + min(context.commit_time, self._lease)
+        self._dispatcher.intents_committed(commit.flights)
+        return [partition for partition in commit.last_ones if partition.owned]
+
+    def _snapshot(self, partition: Partition, *, clean: bool) -> Writes:
+        context, progress = self._context, partition.progress
+        writes, partition.writes = partition.writes, Writes(partition.number, partition.epoch)
+        partition.memory_in_writes = 0
+        partition.commit_by = float("inf")
+        for settled in partition.ended_outside_calls.values():
+            writes.events.append(
+                Summary(
+                    tenant=settled.tenant,
+                    class_=settled.class_name,
+                    lane=settled.lane,
+                    ended_at=settled.ended_at,
+                    outcomes=tally(settled.entries),
+                )
+            )
+        partition.ended_outside_calls.clear()
+
+        checkpoint = encode_state(progress.next_checkpoint(clean=clean))
+        partition.checkpoint_bytes = len(checkpoint)
+        writes.state[state_key(context.lane, Checkpoint)] = checkpoint
+        writes.offset, writes.metadata = progress.lowest_unfinished, f"{METADATA_PREFIX}{progress.sequence}"
+        if partition.status_due <= context.now + 1 or clean:
+            partition.status_due = context.now + STATUS_INTERVAL
+            writes.state[state_key(context.lane, PartitionStatus)] = encode_state(self._status(partition))
+            for key, wish in list(partition.wishes.rows.items()):
+                if max(wish.cancel_before, wish.priority_before) <= writes.offset:
+                    partition.wishes.delete(key)
+        if context.is_light:
+            partition.known.write(writes.state, context.now)
+            for table in (partition.blocked, partition.stopped, partition.held, partition.wishes):
+                table.write(writes.state)
+        return writes
+
+    def _status(self, partition: Partition) -> PartitionStatus:
+        backlogs = ((t.count + (len(t.parked.offsets) if t.parked else 0), t.name) for t in partition.tenants.values())
+        broken = [route.breaker for route in self._routes.values() if route.breaker.is_open]
+        return PartitionStatus(
+            worker=self._context.worker if partition.active else "",
+            at=self._context.now,
+            paused=[*partition.paused, "breaker"] if broken and "breaker" not in partition.paused else partition.paused,
+            detail="; ".join(f"{breaker.cause}: {breaker.detail[:300]}" for breaker in broken),
+            unfinished=len(partition.progress.open_tickets()),
+            parked=sum(len(parked.offsets) for parked in partition.parking.values()),
+            diverted=len(partition.progress.diverted),
+            waiting_by_tenant={name: count for count, name in nlargest(_TENANTS_IN_STATUS, backlogs)},
+        )

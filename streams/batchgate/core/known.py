@@ -1,0 +1,60 @@
+"""How recent ids ended, for recognising duplicates and finished prerequisites."""
+
+import struct
+from collections.abc import Iterable
+
+from batchgate.records.state import KnownPage, encode_state, state_key
+
+NOT_SUCCEEDED = 1
+"""The low bit of a remembered digest."""
+
+_MAX_WORDS_IN_PAGE = 2**16
+
+
+class KnownIds:
+    """Two eras of ids. When the current one is full or old enough, the one before it is forgotten at once.
+
+    So an id is remembered for at least one horizon and at most two, with no bookkeeping for each id.
+    Pages of one era overwrite those of the era before last, so the state topic needs no tombstones.
+    """
+
+    def __init__(self, max_ids: int, max_age: float, generation: int, pages: Iterable[KnownPage], now: float) -> None:
+        self._max_ids = max_ids
+        self._max_age = max_age
+        self._generation = generation
+        self.current: dict[int, int] = {}
+        self.previous: dict[int, int] = {}
+        self.unwritten: list[int] = []
+        """Keys and values, in turn, that are in `current` and in no page yet."""
+        self._era = self._next_page = self._written = 0
+        self._started_at = now
+        ours = sorted((page for page in pages if page.generation == generation), key=lambda p: (p.era, p.number))
+        if ours:
+            self._era, self._next_page, self._started_at = ours[-1].era, ours[-1].number + 1, ours[-1].started_at
+        for page in ours:
+            if page.era == self._era:
+                self.current.update(struct.iter_unpack("<QQ", page.pairs))
+                self._written += len(page.pairs) // 16
+            elif page.era == self._era - 1:
+                self.previous.update(struct.iter_unpack("<QQ", page.pairs))
+
+    def get(self, key: int) -> int | None:
+        value = self.current.get(key)
+        return self.previous.get(key) if value is None else value
+
+    def remember(self, key: int, digest: int, *, succeeded: bool) -> None:
+        value = self.current[key] = digest if succeeded else digest | NOT_SUCCEEDED
+        self.unwritten += (key, value)
+
+    def write(self, state: dict[str, bytes | None], now: float) -> None:
+        for start in range(0, len(self.unwritten), _MAX_WORDS_IN_PAGE):
+            words = self.unwritten[start : start + _MAX_WORDS_IN_PAGE]
+            pairs = struct.pack(f"<{len(words)}Q", *words)
+            page = KnownPage(self._generation, self._era, self._next_page, self._started_at, pairs)
+            state[state_key("light", KnownPage, f"{self._era % 2}.{self._next_page}")] = encode_state(page)
+            self._next_page += 1
+        self._written += len(self.unwritten) // 2
+        self.unwritten.clear()
+        if self._written >= self._max_ids or (self._written and now - self._started_at >= self._max_age):
+            self.previous, self.current = self.current, {}
+            self._era, self._next_page, self._written, self._started_at = self._era + 1, 0, 0, now

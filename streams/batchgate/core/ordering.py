@@ -1,0 +1,51 @@
+"""Stops an order key when one of its items does not succeed, until that item is redriven or the key released."""
+
+from pyroaring import BitMap64
+
+from batchgate.core.entry import Entry
+from batchgate.core.partition import Partition
+from batchgate.records.state import StoppedKey
+from batchgate.records.status import Error, error
+
+
+def stop_ahead_of(partition: Partition, order: int, entry: Entry) -> StoppedKey | None:
+    """Only an earlier item's failure holds an entry back."""
+    owed = partition.stopped.owed.get(order)
+    return partition.stopped.rows[order] if owed is not None and owed.min() < entry.offset else None
+
+
+def order_stopped(stop: StoppedKey) -> Error:
+    return error(
+        "order_stopped",
+        f"Order key {stop.order_key!r} is stopped because {stop.cause!r} did not succeed. Redrive it or release the key.",
+    )
+
+
+def owe(partition: Partition, order: int, entry: Entry) -> None:
+    """The entry has become a dead letter, which later items of its key must not overtake."""
+    stopped = partition.stopped
+    stop = stopped.rows.get(order) or StoppedKey(entry.tenant, entry.item.order_key or "", entry.item.id, b"")
+    owed = stopped.owed.setdefault(order, BitMap64())
+    owed.add(entry.offset)
+    if owed.min() == entry.offset:
+        stop.cause, stop.resuming = entry.item.id, False
+    stopped.put(order, stop)
+
+
+def repay(partition: Partition, order: int, offset: int) -> None:
+    stopped = partition.stopped
+    owed = stopped.owed.get(order)
+    if owed is not None and offset in owed:
+        owed.remove(offset)
+        if owed:
+            stopped.put(order, stopped.rows[order])
+        else:
+            stopped.delete(order)
+
+
+def set_resuming(partition: Partition, order: int, *, resuming: bool) -> None:
+    stop = partition.stopped.rows.get(order)
+    if stop is not None and stop.resuming != resuming:
+        stop.resuming = resuming
+        partition.stopped.put(order, stop)
+        partition.changed()

@@ -1,0 +1,135 @@
+"""Everything that the core holds for one assignment of one partition.
+
+Nothing here is shared between partitions or carried over between assignments. Dropping the object drops its items,
+its unwritten outcomes and the meaning of any late reply, which is what makes a lost partition safe.
+"""
+
+from collections import defaultdict
+from math import inf
+from sys import maxsize
+from typing import TYPE_CHECKING
+
+from pyroaring import BitMap64
+
+from batchgate.core.context import Context
+from batchgate.core.entry import Entry
+from batchgate.core.hashing import tenant_seed
+from batchgate.core.known import KnownIds
+from batchgate.core.progress import Progress
+from batchgate.core.resume import Assignment
+from batchgate.core.tables import StoppedKeys, Table
+from batchgate.core.work import Fetch, Settled, Writes
+from batchgate.records.state import REDRIVE_TICKETS, BlockedId, HeldTenant, KnownPage, PauseReason, Wish
+from batchgate.topology.schema import TenantSettings
+
+if TYPE_CHECKING:
+    from batchgate.core.breaker import Breaker
+    from batchgate.core.links import Unit
+    from batchgate.core.parking import Parked
+    from batchgate.core.windows import Window
+
+
+class Tenant:
+    """One tenant's work in one partition. It exists only while there is some."""
+
+    __slots__ = (
+        *("name", "partition", "seed", "settings", "windows", "parked", "cap", "sheds", "weakest"),
+        *("count", "idle", "bytes", "flights", "used", "breakers", "held_heavy"),
+    )
+
+    def __init__(self, name: str, partition: Partition, settings: TenantSettings) -> None:
+        self.name = name
+        self.partition = partition
+        self.seed = tenant_seed(name)
+        self.settings = settings
+        self.windows: dict[tuple[str, str | None, int], Window] = {}
+        self.parked: Parked | None = None
+        self.cap = settings.max_backlog or maxsize
+        self.sheds = settings.max_backlog is not None and settings.when_full != "wait"
+        self.weakest: list[tuple[bool, float, int, Entry]] = []
+        self.count = 0
+        """Entries in memory."""
+        self.idle = 0
+        """Those of them that wait for another item or for the heavy lane."""
+        self.bytes = 0
+        self.flights = 0
+        self.used: defaultdict[str, float] = defaultdict(float)
+        """For each route, the seconds of calls that it has had, divided by its weight."""
+        self.breakers: dict[str, Breaker] = {}
+        self.held_heavy: list[list[Entry]] = []
+        """Heavy items and units to divert once an operator releases the tenant."""
+
+    @property
+    def held(self) -> bool:
+        return self.seed in self.partition.held.rows
+
+
+class Partition:
+    def __init__(self, context: Context, assignment: Assignment, progress: Progress) -> None:
+        self._context = context
+        self.number = assignment.partition
+        self.epoch = assignment.epoch
+        self.source_topic_id = assignment.source_topic_id
+        self.progress = progress
+        self.owned = True
+        self.active = True
+        """False once it is being handed over: no new call starts."""
+        self.tenants: dict[str, Tenant] = {}
+        self.memory_held = 0
+        """Its part of the context's."""
+        self.flights = 0
+
+        stored, horizon = assignment.stored, context.topology.duplicates
+        ids = max(1, horizon.max_ids // assignment.partition_count)
+        self.known = KnownIds(ids, horizon.max_age, progress.generation, stored.named(KnownPage).values(), context.now)
+        self.blocked = Table(BlockedId, stored)
+        self.stopped = StoppedKeys(stored)
+        self.held = Table(HeldTenant, stored)
+        self.wishes = Table(Wish, stored)
+
+        self.latest: dict[int, Entry] = {}
+        """The last unfinished revision of each id."""
+        self.versions: dict[int, Entry] = {}
+        self.last_in_order: dict[int, Entry] = {}
+        self.awaited: dict[int, dict[Entry, None]] = {}
+        """For each id that has not come, the entries that depend on it."""
+        self.awaiting_redrive: dict[int, list[Entry]] = {}
+        self.units: dict[int, Unit] = {}
+        self.diverted: dict[int, Entry] = {}
+
+        unfinished = progress.open_tickets()
+        self.redrives = BitMap64(unfinished.iter_equal_or_larger(REDRIVE_TICKETS))
+        """Redriven items that are still only in the control topic."""
+        self.recovering = unfinished - self.redrives
+        """Records to read again before any new one."""
+        self.inherited_below = max(progress.position, progress.suspect_below)
+        """Only tickets below this one, and redriven ones, can have a past."""
+        self.parking: dict[Tenant, Parked] = {}
+        self.fetch: Fetch | None = None
+        self.reading_since = inf
+        self.paused: list[PauseReason] = []
+        self.at_end = False
+        self.last_at_end = -inf
+
+        self.writes = Writes(self.number, self.epoch)
+        self.ended_outside_calls: dict[tuple[str, str, int], Settled] = {}
+        self.memory_in_writes = 0
+        """Held by entries that have ended or been diverted, until the transaction that says so has landed."""
+        self.commit_by = context.now
+        self.lease_until = -inf
+        """Until then, a commit has lately shown that this worker still owns the partition."""
+        self.checkpoint_bytes = 0
+        self.status_due = context.now
+
+    def tenant(self, name: str) -> Tenant:
+        tenant = self.tenants.get(name)
+        if tenant is None:
+            tenant = self.tenants[name] = Tenant(name, self, self._context.topology.tenant(name))
+        return tenant
+
+    def retire_if_empty(self, tenant: Tenant) -> None:
+        if not tenant.count and tenant.parked is None and self.tenants.get(tenant.name) is tenant:
+            del self.tenants[tenant.name]
+
+    def changed(self, commit_within: float = 0.0) -> None:
+        self.commit_by = min(self.commit_by, self._context.now + commit_within)
