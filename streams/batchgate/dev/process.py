@@ -8,6 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 
+def interrupt_on_termination() -> None:
+    """Makes SIGTERM and a closed terminal unwind as Ctrl-C does, so that `with` blocks clean up."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
 class Watchdog:
     """Runs a shell command if this process ends, even by SIGKILL, before `dismiss` is called."""
 

@@ -2,11 +2,12 @@
 
 import time
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
+from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
 
 REQUEST_TIMEOUT = 60.0
@@ -22,17 +23,20 @@ def connect(topology: Topology) -> AdminClient:
     def note(error: KafkaError) -> None:
         errors[error.code()] = error.str()
 
-    admin = clients.admin(topology, {"error_cb": note, "log_level": 0})
-    answer = admin.describe_cluster(request_timeout=_SILENCE_LIMIT)
-    refused_at = None
-    while not answer.done() and KafkaError._AUTHENTICATION not in errors:
-        admin.poll(0.005)
+    admin = clients.admin(topology, {"error_cb": note, "log_level": 0, "allow.auto.create.topics": False})
+    timeout = 0.25
+    give_up = time.monotonic() + _SILENCE_LIMIT
+    while KafkaError._AUTHENTICATION not in errors and (left := give_up - time.monotonic()) > 0:
+        try:
+            # Not one of the calls that return a future: a client that is dropped with one pending hangs the process.
+            admin.list_topics(Names.of(topology).items, timeout=min(timeout, left))
+        except KafkaException:
+            admin.poll(0)
+        else:
+            return admin
+        timeout *= 2
         if errors.pop(KafkaError._ALL_BROKERS_DOWN, None):
-            refused_at = refused_at or time.monotonic()
-        if refused_at and time.monotonic() > refused_at + _REFUSAL_LIMIT:
-            break
-    if answer.done() and answer.exception() is None:
-        return admin
+            give_up = min(give_up, time.monotonic() + _REFUSAL_LIMIT)
     where = topology.kafka.get("bootstrap.servers")
     if refusal := errors.get(KafkaError._AUTHENTICATION):
         raise BatchgateError(f"Kafka at {where} refused the credentials. Check the sasl keys in [kafka]. ({refusal})")
