@@ -1,0 +1,88 @@
+# Each alert has a section in docs/operations.md. The chart narrows job="batchgate" to its own release.
+groups:
+  - name: batchgate
+    rules:
+      - alert: BatchgateWorkerDown
+        expr: up{job="batchgate"} == 0 or absent(up{job="batchgate"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A worker of {{ $labels.job }} does not answer, or there is none.
+
+      # A worker writes its status every few seconds, even while it is idle or paused. One that cannot is stuck.
+      - alert: BatchgateStalled
+        expr: |
+          sum by (job, lane) (
+            (batchgate_partitions{job="batchgate"} > 0)
+            unless on (instance, lane)
+            increase(batchgate_transactions_total{job="batchgate", result="committed"}[5m]) > 0
+          )
+          or sum by (job, lane) (batchgate_partitions{job="batchgate"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.lane }} lane of {{ $labels.job }} has partitions on which nothing is committed.
+
+      # Backpressure pauses and resumes all the time. This wants a pause that has not let up.
+      - alert: BatchgatePausedTooLong
+        expr: max by (job, lane, reason) (avg_over_time(batchgate_paused{job="batchgate"}[5m])) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.lane }} lane of {{ $labels.job }} stays paused for {{ $labels.reason }}.
+
+      - alert: BatchgateDeadlinesMissed
+        expr: sum by (job, lane) (increase(batchgate_deadlines_missed_total{job="batchgate"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.lane }} lane of {{ $labels.job }} keeps missing deadlines.
+
+      # A new worker reports what its predecessor left in doubt before its first scrape, where increase() cannot see it.
+      - alert: BatchgateUncertainItems
+        expr: |
+          sum by (job) (
+            increase(batchgate_outcomes_total{job="batchgate", status="uncertain"}[1h]) > 0
+            or (
+              batchgate_outcomes_total{job="batchgate", status="uncertain"} > 0
+              and on (instance) time() - process_start_time_seconds{job="batchgate"} < 3600
+            )
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Items of {{ $labels.job }} may or may not have taken effect.
+
+      - alert: BatchgateDeadLetters
+        expr: |
+          sum by (job) (rate(batchgate_outcomes_total{job="batchgate", status=~"failed|rejected|skipped"}[10m]))
+          / sum by (job) (rate(batchgate_outcomes_total{job="batchgate"}[10m])) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 1% of the items of {{ $labels.job }} end as dead letters.
+
+      - alert: BatchgateStarvation
+        expr: |
+          max by (job, lane) (
+            batchgate_oldest_ready_seconds{job="batchgate"} > 60 * 60
+            and on (instance, lane)
+            rate(batchgate_outcomes_total{job="batchgate", status="succeeded"}[10m]) > 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A ready item in the {{ $labels.lane }} lane of {{ $labels.job }} waits while others are served.
+
+      - alert: BatchgateBacklogNearRetention
+        expr: 2 * max by (job, lane) (batchgate_oldest_item_age_seconds{job="batchgate"}) > 168 * 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: An unfinished item in the {{ $labels.lane }} lane of {{ $labels.job }} has used half of its retention.
+
+      - alert: BatchgateTransactionFailures
+        expr: sum by (job, lane) (increase(batchgate_transactions_total{job="batchgate", result!="committed"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Transactions of the {{ $labels.lane }} lane of {{ $labels.job }} keep failing.
