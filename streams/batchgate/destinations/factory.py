@@ -9,7 +9,13 @@ from batchgate.store import open_store
 from batchgate.topology.destinations import KINDS, DestinationSettings, load_plugin
 from batchgate.topology.schema import Topology
 
-_EXTRAS = {"jmespath": "http", "standardwebhooks": "http", "jsonschema_rs": "chat", "asyncpg": "postgres"}
+_EXTRAS = {
+    "jmespath": "http",
+    "standardwebhooks": "http",
+    "jsonschema_rs": "models",
+    "tokenizers": "models",
+    "asyncpg": "postgres",
+}
 """By the name of the module that each brings."""
 
 
@@ -20,11 +26,12 @@ def build_destination(topology: Topology, settings: DestinationSettings) -> Dest
         build = resolve_name(KINDS[kind].destination) if kind in KINDS else load_plugin(kind)
         destination = build(settings)
     except ModuleNotFoundError as missing:
-        if missing.name not in _EXTRAS:
+        package = str(missing.name).partition(".")[0]
+        if package not in _EXTRAS:
             raise
         raise TopologyError(
-            f"This {kind} destination needs the package {missing.name}. "
-            f'Install it with: pip install "batchgate[{_EXTRAS[missing.name]}]"'
+            f"This {kind} destination needs the package {package}. "
+            f'Install it with: pip install "batchgate[{_EXTRAS[package]}]"'
         ) from None
     if not isinstance(destination, Destination):
         raise TopologyError(f"Destination kind `{kind}` must be a subclass of batchgate.plugin.Destination.")

@@ -1,12 +1,12 @@
 """The `[destination]` table. Each kind adds its own keys to the ones that all share."""
 
-import difflib
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
 from batchgate.errors import TopologyError
+from batchgate.topology.convert import nearest
 from batchgate.topology.units import Duration
 
 ENTRY_POINT_GROUP = "batchgate.destinations"
@@ -46,6 +46,10 @@ class Kind(NamedTuple):
 KINDS = {
     "http": Kind("batchgate.topology.http:HttpSettings", "batchgate.destinations.http:HttpDestination"),
     "python": Kind(f"{__name__}:PythonSettings", "batchgate.destinations.python:PythonDestination"),
+    "embeddings": Kind(
+        "batchgate.topology.openai:EmbeddingsSettings", "batchgate.destinations.openai.embeddings:EmbeddingsDestination"
+    ),
+    "chat": Kind("batchgate.topology.openai:ChatSettings", "batchgate.destinations.openai.chat:ChatDestination"),
     "postgres": Kind(
         "batchgate.topology.postgres:PostgresSettings", "batchgate.destinations.postgres:PostgresDestination"
     ),
@@ -68,8 +72,9 @@ def load_plugin(kind: str) -> Any:
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if kind not in plugins.names:
         known = sorted(KINDS.keys() | plugins.names)
-        nearest = difflib.get_close_matches(str(kind), known, n=1, cutoff=0)[0]
-        raise TopologyError(f"Unknown destination kind `{kind}`. Did you mean `{nearest}`? Kinds: {', '.join(known)}.")
+        raise TopologyError(
+            f"Unknown destination kind `{kind}`. Did you mean `{nearest(kind, known)}`? Kinds: {', '.join(known)}."
+        )
     try:
         return plugins[kind].load()
     except Exception as problem:

@@ -1,7 +1,7 @@
 """Finds each item's verdict in the body of a reply."""
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -16,7 +16,7 @@ from batchgate.destinations.http.pacing import number, stated_wait
 
 _PRESSURE_HEADER = "batchgate-pressure"
 _NULL = Raw(b"null")
-_TWICE = Unknown("The reply held two results for the item.")
+TWO_RESULTS = Unknown("The reply held two results for the item.")
 
 
 class Result(Struct, gc=False):
@@ -69,9 +69,15 @@ def confirm_verdict(result: Result, *, fenced: bool) -> object:
     return verdict
 
 
-def answered(response: Response, verdicts: dict[str, object], pressure: object = None) -> Answered:
+def answered(
+    response: Response,
+    verdicts: Mapping[str, object],
+    pressure: object = None,
+    weight: float | None = None,
+    output_tokens: int = 0,
+) -> Answered:
     level = number(response.headers.get(_PRESSURE_HEADER)) if pressure is None else amount(pressure)
-    return Answered(verdicts, pressure=level and min(level, 1.0), wait=stated_wait(response.headers))
+    return Answered(verdicts, weight, output_tokens, level and min(level, 1.0), stated_wait(response.headers))
 
 
 def json_text(response: Response) -> bytes:
@@ -110,5 +116,5 @@ class ResultReader:
         for position, result in enumerate(body.results):
             if isinstance(result, Result) and (self._by_position or type(result.id) in {str, int}):
                 id_ = ids[position] if self._by_position else str(result.id)
-                verdicts[id_] = _TWICE if id_ in verdicts else self._judge(result)
+                verdicts[id_] = TWO_RESULTS if id_ in verdicts else self._judge(result)
         return answered(response, verdicts, body.pressure)

@@ -1,0 +1,1 @@
+"""Batches go to an OpenAI-compatible model server."""
