@@ -1,9 +1,12 @@
 """Arguments and output that commands share."""
 
+import sys
 from pathlib import Path
 
 import click
 from msgspec import json
+
+from batchgate.cli._output import printable
 
 topology_argument = click.argument(
     "topology_file", metavar="TOPOLOGY", type=click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -12,7 +15,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 
 def print_json(report: object) -> None:
-    click.echo(json.encode(report))
+    text = json.encode(report)
+    click.echo(printable(text.decode()) if sys.stdout.isatty() else text)
 
 
 class Address(click.ParamType):

@@ -5,8 +5,8 @@ can lie behind that. `Consumer.get_watermark_offsets` stops there too, unless it
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -23,6 +23,7 @@ from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.topology.schema import Topology
 
+BEGINNING: int = OFFSET_BEGINNING
 PATIENCE = 90.0
 """Seconds without progress. A dead writer's transaction stays open for 70 s at most, with Kafka's defaults."""
 
@@ -59,7 +60,7 @@ def reader(topology: Topology) -> Iterator[Consumer]:
 
 
 def assign(consumer: Consumer, topic: str, starts: Starts) -> list[int]:
-    offsets = starts if isinstance(starts, Mapping) else dict.fromkeys(starts, OFFSET_BEGINNING)
+    offsets = starts if isinstance(starts, Mapping) else dict.fromkeys(starts, BEGINNING)
     try:
         # Unless the client knows the leaders before the assignment, it looks for the first offsets half a second late.
         problem = consumer.list_topics(topic, _LOOKUP).topics[topic].error
@@ -92,7 +93,7 @@ def read_to_end(
     ends: dict[int, int] | None = None,
     interrupted: Callable[[], bool] = lambda: False,
     patience: float = PATIENCE,
-) -> Iterator[list[Message]]:
+) -> Generator[list[Message]]:
     """Yields lists of committed records, in order within each partition. It replaces the consumer's assignment.
 
     A partition ends before its offset in `ends`. Where there is none, it ends at the high watermark that its first
@@ -133,7 +134,9 @@ def read_to_end(
             elif unread and time.monotonic() > give_up_at:
                 raise _stalled(topic, min(unread), blocked_at, patience)
     finally:
-        consumer.unassign()
+        # A generator that is abandoned ends when it is collected, and the consumer may be closed by then.
+        with suppress(RuntimeError):
+            consumer.unassign()
 
 
 def _stalled(topic: str, partition: int, blocked_at: Mapping[int, int], patience: float) -> ReadStalled:

@@ -1,0 +1,1 @@
+"""Reads CSV and JSON Lines as people and spreadsheets save them."""
