@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import unquote, urlsplit
 
+lazy from obstore.exceptions import BaseError
+lazy from obstore.store import LocalStore, S3Store
+
 from batchgate.errors import TopologyError
 from batchgate.store.problems import BadReference, StoreUnavailable
 from batchgate.topology.schema import StoreSettings
-
-lazy from obstore.exceptions import BaseError
-lazy from obstore.store import LocalStore, S3Store
 
 if TYPE_CHECKING:
     from obstore.store import RetryConfig

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+lazy from obstore.exceptions import BaseError, PermissionDeniedError, PreconditionError, UnauthenticatedError
+
 from batchgate.errors import BatchgateError
 from batchgate.store.backends import backend_for, first_line
 from batchgate.store.problems import BadReference, StoreUnavailable
 from batchgate.store.references import object_key, tenant_folder
 from batchgate.topology.schema import StoreSettings, Topology
-
-lazy from obstore.exceptions import BaseError, PermissionDeniedError, PreconditionError, UnauthenticatedError
 
 _BLOCK_BYTES = 4 * 2**20
 """The client's timeout covers a whole reply, so each read is a short range."""

@@ -1,0 +1,1 @@
+"""Cuts a stored file into segments at record boundaries."""
