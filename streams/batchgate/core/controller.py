@@ -25,7 +25,7 @@ class Controller:
         self._lowered_after = 0
         self._clean_rounds = 0.0
         self._target_out_of_reach = False
-        self._pressures: dict[str, float] = {}
+        self.pressures: dict[str, float] = {}
         self.limit = ceiling
 
     @property
@@ -34,11 +34,11 @@ class Controller:
 
     @property
     def pressure(self) -> float:
-        return max(self._pressures.values(), default=0.0)
+        return max(self.pressures.values(), default=0.0)
 
     def press(self, source: str, pressure: float) -> None:
         """Something outside asks for fewer calls: 0 for no change, 1 for the fewest."""
-        self._pressures[source] = min(1.0, max(0.0, pressure))
+        self.pressures[source] = min(1.0, max(0.0, pressure))
         self._apply(source)
 
     def answered(self, weight: float, duration: float, call: int, calls_started: int) -> None:

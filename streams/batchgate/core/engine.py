@@ -4,7 +4,7 @@ Every method takes the time, in epoch seconds. Word about a partition carries th
 ignored if that assignment has ended, even if the partition has come straight back.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 
 from msgspec import Struct
@@ -19,6 +19,7 @@ from batchgate.core.dispatch import Dispatcher
 from batchgate.core.entry import Entry
 from batchgate.core.gaps import report_gap
 from batchgate.core.intake import Intake
+from batchgate.core.parking import PARKED_BYTES
 from batchgate.core.partition import Partition
 from batchgate.core.pauses import Pauses
 from batchgate.core.readiness import Readiness
@@ -168,6 +169,16 @@ class Engine:
         """What is in memory will be done in a moment. Reading ahead would only mean reading records twice."""
         held = self.context.memory_held
         return held > self.context.memory_limit / 12 and held / ENTRY_OVERHEAD < self._ended_per_second * _SOON_DONE * 2
+
+    @property
+    def memory_in_use(self) -> int:
+        """Bytes held for entries and for parked records."""
+        return self.context.memory_held + PARKED_BYTES * self.intake.parked
+
+    @property
+    def calls_awaited(self) -> Collection[str]:
+        """The ids of the batches whose replies still matter."""
+        return self._dispatcher.flights.keys()
 
     def step(self, now: float) -> Work:
         context = self.context

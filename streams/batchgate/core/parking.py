@@ -11,6 +11,8 @@ from pyroaring import BitMap, BitMap64
 from batchgate.core.hashing import name_key
 from batchgate.records.item import Item
 
+PARKED_BYTES = 24
+
 _IDS, _ORDER_KEYS, _UNITS = range(3)
 _WIDTH = 4
 _NONE = bytes(_WIDTH)
