@@ -6,7 +6,10 @@ can lie behind that. `Consumer.get_watermark_offsets` stops there too, unless it
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -30,6 +33,15 @@ PATIENCE = 90.0
 _BATCH = 2000
 _POLL = 0.05
 _LOOKUP = 2.0
+_ADMIN_PATIENCE = 30.0
+_PASSING = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+}
 _HOPELESS = {
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError._UNKNOWN_TOPIC,
@@ -173,17 +185,33 @@ def apply_state(state: Mapping[int, dict[str, bytes]], records: Iterable[Message
             values[key] = value
 
 
+def answers_to[K](ask: Callable[[], Mapping[K, Future[Any]]]) -> dict[K, Any]:
+    """Asks again while a leader or coordinator is moving, which the admin client does not. Raises `KafkaException`."""
+    give_up_at = time.monotonic() + _ADMIN_PATIENCE
+    while True:
+        asked = ask()
+        # A client that is dropped while an answer is pending hangs the process at exit.
+        wait(asked.values())
+        try:
+            return {key: answer.result() for key, answer in asked.items()}
+        except KafkaException as problem:
+            if problem.args[0].code() not in _PASSING or time.monotonic() > give_up_at:
+                raise
+        time.sleep(_POLL)
+
+
+def list_offsets(admin: AdminClient, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
+    request = {TopicPartition(topic, partition): spec for partition in partitions}
+    if not request:
+        return {}
+    ask = partial(
+        admin.list_offsets, request, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_ADMIN_PATIENCE
+    )
+    return {place.partition: answer.offset for place, answer in answers_to(ask).items()}
+
+
 def log_bounds(admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, tuple[int, int]]:
     """Each partition's first offset and true high watermark. Raises `KafkaException`."""
-    numbers = list(partitions)
-    if not numbers:
-        return {}
-    lows, highs = [
-        admin.list_offsets(
-            {TopicPartition(topic, partition): spec for partition in numbers},
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=30,
-        )
-        for spec in (OffsetSpec.earliest(), OffsetSpec.latest())  # type: ignore[no-untyped-call]
-    ]
-    return {place.partition: (low.result().offset, highs[place].result().offset) for place, low in lows.items()}
+    lows = list_offsets(admin, topic, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+    highs = list_offsets(admin, topic, lows, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+    return {partition: (low, highs[partition]) for partition, low in sorted(lows.items())}

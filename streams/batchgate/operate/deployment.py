@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from msgspec import Struct
 
@@ -67,10 +67,7 @@ class Deployment:
         """Each partition's first offset at or after an epoch second, or else its end."""
         ends = self.bounds(topic)
         spec = OffsetSpec.for_timestamp(max(0, int(moment * 1000)))
-        asked = self.admin.list_offsets(
-            {TopicPartition(topic, number): spec for number in ends}, request_timeout=REQUEST_TIMEOUT
-        )
-        found = {place.partition: answer.result().offset for place, answer in asked.items()}
+        found = reading.list_offsets(self.admin, topic, ends, spec)
         return {number: offset if offset >= 0 else ends[number][1] for number, offset in found.items()}
 
     def read(
@@ -126,28 +123,32 @@ class Deployment:
         """The light lane's."""
         return {number: StoredState("light", values) for number, values in self.state_values(partitions).items()}
 
+    def group(self, lane: Lane) -> Any:
+        name = self.names.group(lane)
+        options = {"include_authorized_operations": True, "request_timeout": REQUEST_TIMEOUT}
+        return reading.answers_to(lambda: self.admin.describe_consumer_groups([name], **options))[name]
+
     def workers(self, lane: Lane) -> list[Worker]:
-        group = self.names.group(lane)
-        members = self.admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT)[group].result().members
         workers = [
             Worker(
                 member.group_instance_id or member.member_id,
                 member.host.lstrip("/"),
                 sorted(place.partition for place in member.assignment.topic_partitions),
             )
-            for member in members
+            for member in self.group(lane).members
         ]
         return sorted(workers, key=lambda worker: worker.name)
 
     def committed(self, lane: Lane) -> dict[int, tuple[int, str]]:
         """The group's offsets, each with its metadata."""
         group, topic = self.names.group(lane), self.names.input(lane)
-        asked = self.admin.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group)], request_timeout=REQUEST_TIMEOUT
+        request = [ConsumerGroupTopicPartitions(group)]
+        found = reading.answers_to(
+            lambda: self.admin.list_consumer_group_offsets(request, request_timeout=REQUEST_TIMEOUT)
         )
         return {
             place.partition: (place.offset, place.metadata or "")
-            for place in asked[group].result().topic_partitions
+            for place in found[group].topic_partitions
             if place.topic == topic and place.offset >= 0
         }
 
@@ -160,6 +161,5 @@ def connect(topology: Topology, progress: Progress = no_progress) -> Iterator[De
         with reading.reader(topology) as consumer:
             yield Deployment(topology, admin, consumer, progress)
     except KafkaException as problem:
-        raise BatchgateError(
-            f"Kafka answered: {problem.args[0].str()}. `batchgate doctor` says what to mend."
-        ) from problem
+        error = problem.args[0]
+        raise BatchgateError(f"Kafka answered {error.name()}: {error.str()}") from problem

@@ -15,9 +15,11 @@ from batchgate.kafka.connection import REQUEST_TIMEOUT
 from batchgate.kafka.topics import TopicSpec, config_faults, topic_specs
 from batchgate.operate.deployment import Deployment, Message
 from batchgate.records.state import Checkpoint
+from batchgate.records.status import Lane
 
 type Check = Literal["topics", "partitions", "settings", "retention", "size", "replication", "permissions", "tenants"]
 
+_LANES: tuple[Lane, ...] = ("light", "heavy")
 _DAY_MS = 86_400_000
 _SAMPLED_OFFSETS = 5000
 _MAX_TENANTS_NAMED = 5
@@ -173,13 +175,10 @@ class _Doctor:
             yield from replication_faults(topic, description.partitions, self._settings.get(topic, {}), wanted)
 
     def _groups_and_transactions(self) -> Iterator[Fault]:
-        groups = [self._names.group("light"), self._names.group("heavy")]
-        asked = self._deployment.admin.describe_consumer_groups(
-            groups, include_authorized_operations=True, request_timeout=REQUEST_TIMEOUT
-        )
-        for group, answer in asked.items():
+        for lane in _LANES:
+            group = self._names.group(lane)
             try:
-                if _lacking(answer.result(), "Read"):
+                if _lacking(self._deployment.group(lane), "Read"):
                     yield _denied("group", group, "Read")
             except KafkaException as problem:
                 if problem.args[0].code() not in _DENIED:
