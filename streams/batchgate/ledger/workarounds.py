@@ -1,0 +1,106 @@
+"""All that Faust needs in order to count exactly. It reaches into private names, so both libraries are pinned."""
+
+import importlib
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import aiokafka.util
+import faust
+from faust.types import TP, Message
+
+if TYPE_CHECKING:
+    from faust.transport.drivers import aiokafka as driver
+else:
+    # Faust's driver imports a function that aiokafka has dropped. It also imports `packaging` without declaring it.
+    vars(aiokafka.util).setdefault("parse_kafka_version", lambda text: tuple(map(int, text.split("."))))
+    driver = importlib.import_module("faust.transport.drivers.aiokafka")
+
+_FROM_THE_COMMIT = -1
+_SECONDS_BETWEEN_REWINDS = 1.0
+
+
+class ConsumerThread(driver.AIOKafkaConsumerThread):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._last_fetched: dict[TP, int] = {}
+
+    def _create_worker_consumer(self, transport: driver.Transport) -> Any:
+        """No setting makes Faust read committed records only, so it would count aborted transactions."""
+        consumer = super()._create_worker_consumer(transport)
+        consumer._isolation_level = "read_committed"
+        return consumer
+
+    async def _fetch_records(self, *arguments: Any, **options: Any) -> Any:
+        """Marks each record with the offset of the one before it, in a field that is otherwise unused."""
+        fetched: Any = await super()._fetch_records(*arguments, **options)
+        for place, records in fetched.items():
+            for record in records:
+                before = self._last_fetched.get(place, _FROM_THE_COMMIT)
+                record.checksum = before if before < record.offset else _FROM_THE_COMMIT
+                self._last_fetched[place] = record.offset
+        return fetched
+
+    async def seek_to_committed(self) -> Mapping[TP, int]:
+        """Faust stays where it is in a partition with no commit yet, beyond any records that it has dropped."""
+        committed = await super().seek_to_committed()
+        changelogs = self.app.tables.changelog_topics
+        if fresh := [place for place, offset in committed.items() if not offset and place.topic not in changelogs]:
+            await self.call_thread(self._ensure_consumer().seek_to_beginning, *fresh)
+        return committed
+
+
+class Consumer(driver.Consumer):
+    """For one agent that takes its events in order."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._counted: dict[TP, int] = {}
+        self._rewound_at = 0.0
+
+    def _new_consumer_thread(self) -> ConsumerThread:
+        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+
+    def admit(self, message: Message) -> bool:
+        """Around a rebalance Faust drops records, and may hand over later ones before it has gone back for them.
+
+        A row that counted a later one would take the earlier ones for repeats.
+        """
+        counted = self._counted.get(message.tp, _FROM_THE_COMMIT)
+        before: Any = message.checksum
+        if before > counted:
+            return False
+        self._counted[message.tp] = max(counted, message.offset)
+        return True
+
+    async def rewind(self) -> None:
+        if time.monotonic() > self._rewound_at + _SECONDS_BETWEEN_REWINDS:
+            await self.perform_seek()
+            self._rewound_at = time.monotonic()
+
+    async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
+        """`_new_offset` needs no record of gaps, which would only grow."""
+
+    def _new_offset(self, tp: TP) -> int | None:
+        """Faust passes only one transaction marker with each commit, and it acks the records that it drops."""
+        self._acked[tp].clear()
+        self._acked_index[tp].clear()
+        return self._counted[tp] + 1 if tp in self._counted else None
+
+    async def _commit_offsets(self, offsets: Mapping[TP, int], start_new_transaction: bool = True) -> bool:
+        """Faust only logs a failed changelog write, and commits without waiting for a slow one."""
+        assert isinstance(self.app, App)
+        await self.app.before_commit()
+        return await super()._commit_offsets(offsets, start_new_transaction)
+
+
+class Transport(driver.Transport):
+    Consumer = Consumer
+
+
+class App(faust.App):
+    before_commit: Callable[[], Awaitable[None]]
+    """Returns once the broker has every row that has changed."""
+
+    def _new_transport(self) -> Transport:
+        return Transport(self.conf.broker_consumer, self, loop=self.loop)
