@@ -34,7 +34,9 @@ def project(broker, tmp_path):
     """Makes a `Project` from a topology that lacks its name and `[kafka]`."""
     with contextlib.ExitStack() as projects:
 
-        def make(toml, broker=broker, **options):
-            return projects.enter_context(contextlib.closing(Project(broker, tmp_path, toml, **options)))
+        def make(toml, **options):
+            # A test's own broker may be gone by the time that the project closes.
+            options = {"broker": broker, "tidy_topics": options.get("broker", broker) == broker} | options
+            return projects.enter_context(contextlib.closing(Project(folder=tmp_path, toml=toml, **options)))
 
         yield make

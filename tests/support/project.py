@@ -38,12 +38,13 @@ def run_cli(*arguments, input=None, check=True, env=None, cwd=None, timeout=180)
 class Project:
     """`toml` lacks the name and `[kafka]`. In it, `@NAME@` stands for the topology's unique name."""
 
-    def __init__(self, broker, folder, toml, *, create=True, kafka=None):
+    def __init__(self, broker, folder, toml, *, create=True, kafka=None, tidy_topics=True):
         self.name = f"t{uuid.uuid4().hex[:12]}"
         self.folder = folder
         self.path = folder / f"{self.name}.toml"
         self._kafka = {"bootstrap.servers": broker, **(kafka or {})}
         self._processes = []
+        self._tidy_topics = tidy_topics
         self.rewrite(toml)
         if create:
             ensure_topics(self.topology)
@@ -128,6 +129,8 @@ class Project:
         for process in self._processes:
             process.stop(patience=0)
             print(f"--- {process.log.name}\n{process.output()[-20_000:]}")
+        if not self._tidy_topics:
+            return
         names = [spec.name for spec in topic_specs(self.topology)]
         for deletion in self.admin.delete_topics(names, request_timeout=10).values():
             deletion.exception()

@@ -69,6 +69,9 @@ def load(tmp_path):
         (BASE + "token = '${UNSET_A}${UNSET_B}'", "UNSET_A (in [destination] token), UNSET_B (in [destination] token)"),
         (BASE + "token = '${A B}'", "[destination] token: write a variable as ${NAME}"),
         (BASE + "token = ", "not valid TOML"),
+        (BASE + "token =\N{NO-BREAK SPACE}'a'", "(at line 7, column 8). The character there is NO-BREAK SPACE"),
+        (BASE + "[source]\nstart = 2026-01-02T03:04:05", "[source] start: '2026-01-02T03:04:05' is not"),
+        (BASE + "[source]\nstart = 'first'", "[source] start: 'first' is not"),
         ((BASE + "# café").encode("cp1252"), "line 7 is not UTF-8"),
     ],
 )

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from batchgate.cli._options import json_option, print_json, topology_argument
+from batchgate.cli._output import printable, say
 from batchgate.destinations.factory import build_destination
 from batchgate.errors import TopologyError
 from batchgate.kafka.settings_check import check_kafka_settings
@@ -30,7 +31,7 @@ _WIDTH = 110
 @topology_argument
 @json_option
 def command(topology_file: Path, as_json: bool) -> None:
-    """Validate a topology and print the effective policy.
+    """Validates a topology and prints the effective policy.
 
     Needs no broker and calls no destination, but imports Python handlers. Secrets are hidden. In JSON, durations
     are in seconds and sizes in bytes.
@@ -86,7 +87,7 @@ def _print(report: Mapping[str, Any]) -> None:
     usual: Mapping[str, Any] = {}
     for lane, classes in report["lanes"].items():
         for name, policy in classes.items():
-            click.secho(f"\n{lane} lane, class {as_toml(name)}", bold=True)
+            click.secho(f"\n{lane} lane, class {printable(name)}", bold=True)
             _print_row("  items", _pairs({key: value for key, value in policy.items() if not isinstance(value, dict)}))
             _print_row("  batch", _pairs(policy["batch"]))
             destination = policy["destination"]
@@ -98,7 +99,7 @@ def _print(report: Mapping[str, Any]) -> None:
             usual = usual or destination
     click.echo()
     for warning in report["warnings"]:
-        click.secho(f"Warning: {warning}", fg="yellow")
+        say(f"Warning: {warning}", colour="yellow")
     click.secho(f"Topology {report['name']} is valid.", fg="green")
 
 
@@ -110,8 +111,8 @@ def _print_row(label: str, parts: list[str]) -> None:
     line = f"{label:<13}"
     for index, part in enumerate(parts):
         if index and len(line) + len(part) > _WIDTH:
-            click.echo(line)
+            say(line)
             line = " " * 13
         line += f"  {part}"
     if parts:
-        click.echo(line)
+        say(line)

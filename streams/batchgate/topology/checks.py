@@ -1,7 +1,9 @@
 """Settings that are each valid and together wrong."""
 
 import re
+from contextlib import suppress
 from dataclasses import asdict
+from datetime import datetime
 
 from batchgate.errors import TopologyError
 from batchgate.topology.convert import within
@@ -16,6 +18,7 @@ _TOPIC_NAME = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 
 def check_topology(topology: Topology) -> None:
     _check_topics(topology)
+    _check_start(topology.source.start)
     check_source(topology)
     lane_policy(topology, "heavy")
     for policy in lane_policy(topology, "light").classes.values():
@@ -40,6 +43,17 @@ def _check_topics(topology: Topology) -> None:
         if topic in roles:
             raise TopologyError(f"{roles[topic]} and {where} are both `{topic}`. Each needs a topic of its own")
         roles[topic] = where
+
+
+def _check_start(start: str | None) -> None:
+    if start is None or start in {"earliest", "latest"}:
+        return
+    with suppress(ValueError):
+        if datetime.fromisoformat(start).tzinfo:
+            return
+    raise TopologyError(
+        f'[source] start: {start!r} is not "earliest", "latest" or a time with its zone, as in 2027-01-31T09:30:00Z'
+    )
 
 
 def _check_class(topology: Topology, policy: ClassPolicy) -> None:

@@ -140,4 +140,4 @@ def _reworded(message: str, where: str) -> str:
     elif cause.startswith("Expected `"):
         words = re.sub(r"`(\w+)(?: \| null)?`", lambda name: _TYPE_NAMES.get(name[1], name[0]), cause)
         cause = words.replace("Expected", "expected", 1)
-    return f"{where} {key}: {cause}" if key else f"{where}: {cause}"
+    return f"{where} {key}".removeprefix(TOP_LEVEL).strip() + f": {cause}"

@@ -14,7 +14,7 @@ HIDDEN = "(hidden)"
 
 _SECRET_KEY = re.compile(
     r"passw|passphrase|secret|credential|user\.info|jaas|dsn|proxy|\.pem$|oauthbearer\.(config|extensions)"
-    r"|(^|[._-])(token|headers|form)$|[._-]key$|key_id$",
+    r"|(^|[._-])(token|headers|form)$|[._-]keys?$|key_id$",
     re.IGNORECASE,
 )
 _NOT_SECRET = {"order_key", "per_output_token"}

@@ -2,6 +2,7 @@
 
 import sys
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -69,7 +70,12 @@ def _read(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as problem:
         line = problem.object.count(b"\n", 0, problem.start) + 1
         raise TopologyError(f"line {line} is not UTF-8. Save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as problem:
+    except tomllib.TOMLDecodeError as problem:
+        # Text pasted from a page brings curly quotes and spaces that look like plain ones.
+        character = problem.doc[problem.pos : problem.pos + 1]
+        found = "" if character.isascii() else f". The character there is {unicodedata.name(character, 'not ASCII')}"
+        raise TopologyError(f"not valid TOML: {problem}{found}") from None
+    except (ValueError, RecursionError) as problem:
         raise TopologyError(f"not valid TOML: {problem}") from None
 
 
