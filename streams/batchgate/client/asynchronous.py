@@ -67,7 +67,7 @@ class AsyncClient:
         """Sends an item and waits for its outcome. Cancelling the task ends the wait, not the item."""
         value = await self._encode(tenant, id, payload, fields)
         if self._session.waiters is None:
-            # The lock is fair, so calls that began together keep their order.
+            # Without the lock, a thousand first calls would each hold a thread.
             async with self._starting:
                 if self._session.waiters is None:
                     await asyncio.to_thread(self._session.start_waiters)

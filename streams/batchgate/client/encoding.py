@@ -106,6 +106,8 @@ class ItemEncoder:
             raise InvalidItem(str(problem)) from None
         except (*JSON_PROBLEMS, *_UNENCODABLE) as problem:
             raise InvalidItem(f"The item cannot be written: {problem}") from None
+        if (checked.weight, checked.priority) != (item.weight, item.priority):
+            raise InvalidItem("The item's weight and priority must be finite numbers.")
         if checked.class_ not in self._classes:
             known = ", ".join(sorted(filter(None, self._classes)))
             raise InvalidItem(f"The topology has no class {checked.class_!r}. It has: {known}.")

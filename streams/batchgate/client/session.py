@@ -1,5 +1,6 @@
 """What the blocking client and the asyncio one share."""
 
+import atexit
 import threading
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ class Session:
         self.waiters: Waiters | None = None
         self._lock = threading.Lock()
         self._closed = False
+        atexit.register(self.close)
 
     @cached_property
     def commands(self) -> Commands:
@@ -39,6 +41,7 @@ class Session:
             return self.waiters
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         try:
             self.outbox.flush()
         finally:

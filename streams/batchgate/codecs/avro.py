@@ -55,6 +55,11 @@ class AvroSchema:
             raise BadRecord("unreadable", f"The Avro value is followed by {extra} more bytes.")
         return datum
 
+    def read_start(self, body: bytes) -> tuple[Any, bytes]:
+        """A datum and the bytes that follow it. Raises anything for a bad one."""
+        stream = BytesIO(body)
+        return self._read(stream, self._parsed, None), stream.read()
+
     def write(self, datum: Any) -> bytes:
         stream = BytesIO()
         fastavro.schemaless_writer(stream, self._parsed, datum)

@@ -23,10 +23,11 @@ def _record(name: str, *fields: Definition) -> Definition:
     return {"type": "record", "name": name, "namespace": "batchgate", "fields": list(fields)}
 
 
-def fields_from(definition: Definition, first: str) -> Definition:
-    """A record is its fields back to back, so its last fields can be read and written alone."""
-    names = [field["name"] for field in definition["fields"]]
-    return _record("Tail", *definition["fields"][names.index(first) :])
+def split_at(definition: Definition, name: str) -> tuple[Definition, Definition]:
+    """The fields before `name`, and the rest. A record is its fields back to back, so each part can stand alone."""
+    fields = definition["fields"]
+    at = [field["name"] for field in fields].index(name)
+    return _record("Head", *fields[:at]), _record("Tail", *fields[at:])
 
 
 _PAYLOAD = _optional("payload", "string", "JSON text.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import DecodeError, Struct, json
 
-from batchgate.codecs.headers import Headers, headers_of, last_header, partition_of, record_bytes
+from batchgate.codecs.headers import Headers, headers_of, last_header, record_bytes
 from batchgate.codecs.problems import BadRecord
 from batchgate.core.entry import Record
 from batchgate.core.work import Copy
@@ -65,7 +65,7 @@ def dead_letter(copy: Copy, source_topic: str) -> tuple[bytes | None, bytes | No
 def dead_letter_headers(copy: Copy, source_topic: str = "") -> Headers:
     entry = copy.entry
     status: Status = entry.status
-    partition = partition_of(entry.record)
+    partition = entry.record.partition()
     facts = {
         "status": status,
         "error.code": entry.error and entry.error.code,

@@ -1,15 +1,17 @@
 """Takes the framing off a record's value, and gives it as JSON text whatever its format."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from batchgate.codecs.headers import headers_of, last_header
+from batchgate.codecs.item_json import quick_item_json
 from batchgate.codecs.problems import BadRecord
 from batchgate.core.entry import Record
+from batchgate.records.item import Item
 from batchgate.topology.source import Format, RegistrySettings
-
-if TYPE_CHECKING:
-    from batchgate.codecs.registry import Registry
+lazy from batchgate.codecs.framing_avro import AvroValues
+lazy from batchgate.codecs.item_avro import quick_item_avro
+lazy from batchgate.codecs.registry import Registry
 
 SCHEMA_ID_HEADER = "__value_schema_id"
 FRAME_BYTES = {0: 5, 1: 17}
@@ -19,27 +21,28 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 type TextReader = Callable[[Record], bytes]
 
 
-def text_reader(
+class Values(NamedTuple):
+    text: TextReader
+    quick_item: Callable[[bytes], Item]
+    """Reads the usual item from its value alone, and raises for any other value, valid or not."""
+
+
+def values_in(
     format: Format,
     registry: RegistrySettings | None,
     schemas: tuple[str, ...] = (),
     *,
     bare: bool = False,
     resolve: bool = False,
-) -> TextReader:
+) -> Values:
     if format == "json":
-        return _framed_json if registry else _plain_json
-    from batchgate.codecs.framing_avro import AvroValues
-
-    return AvroValues(open_registry(registry), schemas, bare=bare, resolve=resolve).text
+        return Values(_framed_json, _quick_framed_json) if registry else Values(_plain_json, quick_item_json)
+    avro = AvroValues(open_registry(registry), schemas, bare=bare, resolve=resolve)
+    return Values(avro.text, avro.quick_framed_item if registry else quick_item_avro)
 
 
 def open_registry(settings: RegistrySettings | None) -> Registry | None:
-    if settings is None:
-        return None
-    from batchgate.codecs.registry import Registry
-
-    return Registry(settings)
+    return None if settings is None else Registry(settings)
 
 
 def value_of(record: Record) -> bytes:
@@ -73,3 +76,7 @@ def _plain_json(record: Record) -> bytes:
 
 def _framed_json(record: Record) -> bytes:
     return split_frame(record)[1].removeprefix(_BYTE_ORDER_MARK)
+
+
+def _quick_framed_json(value: bytes) -> Item:
+    return quick_item_json(value[FRAME_BYTES.get(value[0], 0) :])

@@ -1,16 +1,13 @@
 """Finds the schema that an Avro value was written with, and reads the value by it."""
 
-from typing import TYPE_CHECKING
-
 from batchgate.codecs.avro import SINGLE_OBJECT_HEADER_BYTES, SINGLE_OBJECT_MARK, AvroSchema, load_schema
 from batchgate.codecs.framing import FRAME_BYTES, split_frame, value_of
-from batchgate.codecs.item_avro import ITEM_SCHEMA, json_of_datum
-from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA
+from batchgate.codecs.item_avro import ITEM_SCHEMA, json_of_datum, quick_item_avro
+from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA, quick_outcome_json
 from batchgate.codecs.problems import BadRecord
 from batchgate.core.entry import Record
-
-if TYPE_CHECKING:
-    from batchgate.codecs.registry import Registry
+from batchgate.records.item import Item
+lazy from batchgate.codecs.registry import Registry
 
 
 class AvroValues:
@@ -23,7 +20,17 @@ class AvroValues:
 
     def text(self, record: Record) -> bytes:
         schema, body = self._unframe(record)
+        if schema.header == OUTCOME_SCHEMA.header and self._reader is None:
+            try:
+                return quick_outcome_json(body)
+            except Exception:
+                pass
         return json_of_datum(schema.read(body, self._reader), schema)
+
+    def quick_framed_item(self, value: bytes) -> Item:
+        """Takes only schemas that `text` has met, so it never waits for the registry."""
+        assert self._registry is not None
+        return quick_item_avro(self._registry.known[value[: FRAME_BYTES[0]]].header + value[FRAME_BYTES[0] :])
 
     def _unframe(self, record: Record) -> tuple[AvroSchema, bytes]:
         value = value_of(record)

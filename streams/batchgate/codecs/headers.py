@@ -1,6 +1,7 @@
-"""Reads a record's headers and place."""
+"""Reads a record's headers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any
 
 from batchgate.core.entry import Record
@@ -12,20 +13,24 @@ _TRACE_HEADERS = ("traceparent", "tracestate")
 _MAX_TRACE_BYTES = 8192
 _HEADER_OVERHEAD = 8
 
+checked_headers: Callable[[Record], Sequence[Header] | None] = methodcaller("headers")
+"""For a name that is not UTF-8, confluent-kafka sets an exception and yet returns a list, which has a hole in it.
+
+Reading that list crashes the process. A call from C turns this into a `SystemError`. A call from Python code does so
+only until the interpreter has specialised it.
+"""
+
 
 def headers_of(record: Record) -> Sequence[Header]:
     try:
-        return record.headers() or ()
+        return checked_headers(record) or ()
     except SystemError:
         forget_headers(record)
         return ()
 
 
 def forget_headers(message: Any) -> None:
-    """For when `headers()` has raised, as it does for a name that is not UTF-8.
-
-    confluent-kafka then keeps a list with a hole in it, and whoever reads that list crashes the process.
-    """
+    """After that `SystemError`, because the message keeps the list."""
     message.set_headers([])
 
 
@@ -50,8 +55,3 @@ def trace_headers(headers: Sequence[Header]) -> Headers | None:
         name: value for name, value in headers if name in _TRACE_HEADERS and value and len(value) <= _MAX_TRACE_BYTES
     }
     return list(found.items()) or None
-
-
-def partition_of(message: Any) -> int:
-    partition: int = message.partition()
-    return partition

@@ -10,14 +10,14 @@ from typing import Any
 from msgspec import Raw, convert, json, structs
 
 from batchgate.codecs.avro import LENGTHS, PRESENT_LENGTHS, AvroSchema, long, milliseconds
-from batchgate.codecs.avro_schemas import ITEM, fields_from
+from batchgate.codecs.avro_schemas import ITEM, split_at
 from batchgate.codecs.item_json import checked_json
 from batchgate.codecs.problems import JSON_PROBLEMS, BadRecord, bad_json
 from batchgate.records.item import NO_PAYLOAD, Item
 
 ITEM_SCHEMA = AvroSchema(ITEM)
 _HEADER = ITEM_SCHEMA.header
-_OPTIONS_SCHEMA = AvroSchema(fields_from(ITEM, "version"))
+_OPTIONS_SCHEMA = AvroSchema(split_at(ITEM, "version")[1])
 _NO_OPTIONS = _OPTIONS_SCHEMA.write({})
 _MAX_CACHED_OPTIONS_BYTES = 512
 

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from msgspec import json
 
 from batchgate.codecs.copies import require_origin, too_large_to_copy
-from batchgate.codecs.headers import forget_headers, header_bytes, headers_of, record_bytes
+from batchgate.codecs.headers import checked_headers, forget_headers, header_bytes, headers_of, record_bytes
 from batchgate.codecs.problems import BadRecord
-from batchgate.codecs.shapes import Shaper, quick_reader, tenant_of_key
+from batchgate.codecs.shapes import Shaper, tenant_of_key
 from batchgate.core.entry import UNREADABLE, Entry
 from batchgate.kafka.clients import MAX_RECORD_BYTES
 from batchgate.records.item import Item
@@ -16,6 +16,7 @@ from batchgate.records.state import REDRIVE_TICKETS
 from batchgate.records.status import error
 from batchgate.topology.schema import Topology
 from batchgate.topology.source import Format
+lazy from batchgate.codecs.item_avro import encode_item_avro
 
 type Via = Literal["source", "heavy", "control", "dead"]
 type Message = Any
@@ -27,8 +28,9 @@ _SURELY_COPIED_BYTES = MAX_RECORD_BYTES - 8192
 
 class ItemDecoder:
     def __init__(self, topology: Topology) -> None:
-        self._fill = Shaper(topology).fill
-        self._quick = quick_reader(topology.source)
+        shaper = Shaper(topology)
+        self._fill = shaper.fill
+        self._quick = shaper.quick_item
         self._tenants: dict[bytes | None, str] = {}
 
     def decode(self, messages: Iterable[Message], via: Via) -> list[Entry]:
@@ -45,7 +47,7 @@ class ItemDecoder:
                 item = quick(value)
                 tenant = tenants.get(message.key()) or self._learn_tenant(message.key())
                 size = len(value)
-                if (headers := message.headers()) is not None:
+                if (headers := checked_headers(message)) is not None:
                     size += header_bytes(headers)
                 whole = item.ref is None and item.payload and (item.unit is None) == (item.unit_size is None)
                 if whole and size < _SURELY_COPIED_BYTES:
@@ -91,8 +93,4 @@ class ItemDecoder:
 
 def encode_item(item: Item, format: Format = "json") -> bytes:
     """The value of a record, with no registry framing. It checks nothing."""
-    if format == "json":
-        return json.encode(item)
-    from batchgate.codecs.item_avro import encode_item_avro
-
-    return encode_item_avro(item)
+    return json.encode(item) if format == "json" else encode_item_avro(item)

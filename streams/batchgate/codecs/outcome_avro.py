@@ -4,18 +4,21 @@ fastavro spends its time per field, and an outcome has thirty. So the few that d
 here, and the rest goes through fastavro once for each different value in a batch.
 """
 
+from functools import lru_cache
 from struct import Struct as Layout
 from typing import Any
 
 from msgspec import UNSET, json, structs
 
 from batchgate.codecs.avro import PRESENT_LENGTHS, SHORT_TEXT_BYTES, AvroSchema, long, milliseconds
-from batchgate.codecs.avro_schemas import OUTCOME, SOURCE, fields_from
+from batchgate.codecs.avro_schemas import OUTCOME, SOURCE, split_at
+from batchgate.codecs.item_avro import json_of_datum
 from batchgate.records.outcome import Outcome
 
 OUTCOME_SCHEMA = AvroSchema(OUTCOME)
 _SOURCE_SCHEMA = AvroSchema(SOURCE)
-_TAIL_SCHEMA = AvroSchema(fields_from(OUTCOME, "tenant"))
+_HEAD_SCHEMA, _TAIL_SCHEMA = map(AvroSchema, split_at(OUTCOME, "tenant"))
+_MAX_CACHED_TAIL_BYTES = 2048
 _pack_weight_and_cost = Layout("<dd").pack
 _encode_json = json.Encoder().encode
 _NULL = b"\0"
@@ -36,6 +39,20 @@ def outcome_datum(outcome: Outcome) -> dict[str, Any]:
         depends_on=None if outcome.depends_on is None else list(outcome.depends_on),
     )
     return datum
+
+
+def quick_outcome_json(body: bytes) -> bytes:
+    """Raises anything for a bad outcome."""
+    head, tail = _HEAD_SCHEMA.read_start(body)
+    read_tail = _tail_json if len(tail) > _MAX_CACHED_TAIL_BYTES else _cached_tail_json
+    return json_of_datum(head, OUTCOME_SCHEMA)[:-1] + read_tail(tail)
+
+
+def _tail_json(tail: bytes) -> bytes:
+    return b"," + json_of_datum(_TAIL_SCHEMA.read(tail), OUTCOME_SCHEMA)[1:]
+
+
+_cached_tail_json = lru_cache(maxsize=256)(_tail_json)
 
 
 class AvroOutcomes:

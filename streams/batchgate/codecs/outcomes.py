@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import UNSET, Raw, ValidationError, json, structs
 
 from batchgate.codecs.carry import Carry
-from batchgate.codecs.framing import open_registry, text_reader
+from batchgate.codecs.framing import open_registry, values_in
 from batchgate.codecs.headers import Headers, trace_headers
 from batchgate.codecs.problems import JSON_PROBLEMS, bad_json
 from batchgate.core.entry import Record
@@ -17,6 +17,8 @@ from batchgate.records.outcome import Outcome, Source
 from batchgate.records.status import error
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
+lazy from batchgate.codecs.documents import outcome_schema
+lazy from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA, AvroOutcomes
 
 _encode_json = json.Encoder().encode
 
@@ -32,8 +34,6 @@ class OutcomeEncoder:
     def prepare(self) -> None:
         """Registers the schema, if there is a registry. Once this has not raised, `encode` never does."""
         if self._registry and self._frame is None:
-            from batchgate.codecs.documents import outcome_schema
-
             self._frame = self._registry.register(self._names.outcomes, outcome_schema(self._format), self._format)
 
     def encode(self, settled: Settled) -> list[tuple[bytes, Headers | None]]:
@@ -95,8 +95,6 @@ class OutcomeEncoder:
     def _writer(self, first: Outcome) -> Callable[[Outcome], bytes]:
         frame = self._frame
         if self._format == "avro":
-            from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA, AvroOutcomes
-
             return AvroOutcomes(frame or OUTCOME_SCHEMA.header, first, self._carry is not None).encode
         return _encode_json if frame is None else lambda outcome: frame + _checked_json(outcome)
 
@@ -144,7 +142,7 @@ _decode_unparsed = json.Decoder(_Unparsed).decode
 class OutcomeDecoder:
     def __init__(self, topology: Topology) -> None:
         settings = topology.outcomes
-        self._read = text_reader(settings.format or topology.source.format, settings.registry_given(topology.source))
+        self._read = values_in(settings.format or topology.source.format, settings.registry_given(topology.source)).text
 
     def decode(self, message: Record | Any) -> Outcome:
         """Raises `BadRecord` for a record that is no outcome, and `RegistryUnavailable`."""

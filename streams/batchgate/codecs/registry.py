@@ -33,22 +33,22 @@ class Registry:
             self._client = self._api.SchemaRegistryClient(_DEFAULTS | settings)
         except (ValueError, TypeError, OSError) as problem:
             raise TopologyError(f"The Schema Registry's settings are wrong: {problem}") from None
-        self._schemas: dict[bytes, AvroSchema] = {}
+        self.known: dict[bytes, AvroSchema] = {}
         self._refusals: dict[bytes, tuple[float, str]] = {}
         self._outage = (0.0, "")
 
     def avro_schema(self, reference: bytes) -> AvroSchema:
         """`reference` is a record's frame: 0 and a four-byte id, or 1 and a GUID."""
-        if schema := self._schemas.get(reference):
+        if schema := self.known.get(reference):
             return schema
         until, refusal = self._refusals.get(reference, (0.0, ""))
         if time.monotonic() < until:
             raise BadRecord("unreadable", refusal)
-        if len(self._schemas) + len(self._refusals) >= _MAX_REMEMBERED:
-            self._schemas.clear()
+        if len(self.known) + len(self._refusals) >= _MAX_REMEMBERED:
+            self.known.clear()
             self._refusals.clear()
         try:
-            schema = self._schemas[reference] = self._fetch(reference)
+            schema = self.known[reference] = self._fetch(reference)
         except BadRecord as problem:
             self._refusals[reference] = (time.monotonic() + _TRUST_IN_A_REFUSAL, str(problem))
             raise

@@ -24,10 +24,10 @@ def _condition(rule: Rule) -> Callable[[Event], bool]:
     find = None if rule.field is None else finder(rule.field)
     tests = _value_tests(rule)
     least = rule.min_bytes or 0
-    most = float("inf") if rule.max_bytes is None else rule.max_bytes
+    too_many = rule.below_bytes or float("inf")
 
     def applies(event: Event) -> bool:
-        if not least <= len(event.record.value() or b"") <= most:
+        if not least <= len(event.record.value() or b"") < too_many:
             return False
         value = find(event) if find else None
         return all([test(value) for test in tests])  # noqa: C419

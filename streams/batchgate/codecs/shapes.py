@@ -1,21 +1,17 @@
 """Fills in an entry from its record, which holds an item, an event of the user's own, or another topology's outcome."""
 
-from collections.abc import Callable
-
 from msgspec import Raw, structs
 
 from batchgate.codecs.chain import read_upstream
 from batchgate.codecs.events import Event
 from batchgate.codecs.fields import FieldMap
-from batchgate.codecs.framing import text_reader
-from batchgate.codecs.headers import partition_of
-from batchgate.codecs.item_json import checked_json, identity_of, quick_item_json, read_item
+from batchgate.codecs.framing import values_in
+from batchgate.codecs.item_json import checked_json, identity_of, read_item
 from batchgate.codecs.problems import JSON_PROBLEMS, BadRecord, bad_json
 from batchgate.codecs.rules import Rules
 from batchgate.core.entry import Entry
-from batchgate.records.item import MAX_NAME_LENGTH, Item
+from batchgate.records.item import MAX_NAME_LENGTH
 from batchgate.topology.schema import Topology
-from batchgate.topology.source import SourceSettings
 
 
 def tenant_of_key(key: bytes | None) -> str:
@@ -30,23 +26,14 @@ def tenant_of_key(key: bytes | None) -> str:
     return tenant
 
 
-def quick_reader(source: SourceSettings) -> Callable[[bytes], Item] | None:
-    """Reads the usual item where the topology asks for nothing more, and raises for any other value."""
-    if not source.holds_items or source.rules or source.bare:
-        return None
-    if source.format == "json":
-        return quick_item_json
-    from batchgate.codecs.item_avro import quick_item_avro
-
-    return None if source.registry else quick_item_avro
-
-
 class Shaper:
     def __init__(self, topology: Topology) -> None:
         source = topology.source
-        self._read = text_reader(
+        self._read, quick_item = values_in(
             source.format, source.registry, source.schemas, bare=source.bare, resolve=source.fields is not None
         )
+        self.quick_item = quick_item if source.holds_items and not (source.rules or source.bare) else None
+        """None where the topology asks for more than a plain item."""
         self._rules = Rules(source.rules) if source.rules else None
         self._fields = FieldMap(source)
         self._keyed_by_tenant = source.keyed_by_tenant
@@ -109,7 +96,7 @@ class Shaper:
 
 def _position(entry: Entry) -> str:
     """Copies keep the partition's number and the source's offset, so this is the same in every topic."""
-    return f"{partition_of(entry.record)}-{entry.offset}"
+    return f"{entry.record.partition()}-{entry.offset}"
 
 
 def _whole_value(event: Event) -> Raw:

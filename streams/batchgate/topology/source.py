@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from batchgate.records.status import Status
-from batchgate.topology.units import Size
+from batchgate.topology.units import LocalPath, Size
 
 type Format = Literal["json", "avro"]
 type RegistrySettings = dict[str, str | int | float | bool]
@@ -66,8 +66,8 @@ class Rule(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename
     """The field is there and not null, or the opposite."""
     min_bytes: Size | None = None
     """The record's value is this large or larger."""
-    max_bytes: Size | None = None
-    """The record's value is no larger. `"0B"` picks tombstones."""
+    below_bytes: Size | None = None
+    """The record's value is smaller. `"1B"` picks tombstones."""
     filter: bool = False
     """The record is no item: it ends as `filtered`, with no call."""
     class_: str | None = None
@@ -99,7 +99,7 @@ class SourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     """The topic holds another topology's outcomes. By default, true if it is named `*.outcomes` and has no `fields`."""
     statuses: tuple[Status, ...] = ("succeeded",)
     """Which of a chained topic's outcomes become items."""
-    schemas: tuple[str, ...] = ()
+    schemas: tuple[LocalPath, ...] = ()
     """Files with the Avro schemas that producers write with. Events are read as the first one."""
     bare: bool = False
     """Avro values have no framing, and all follow the one schema in `schemas`."""

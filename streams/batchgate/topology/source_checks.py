@@ -11,6 +11,7 @@ from batchgate.topology.locators import parse_locator, parse_path
 from batchgate.topology.names import Names
 from batchgate.topology.schema import DEFAULT_CLASS, Topology
 from batchgate.topology.source import RECORD_KEY, FieldSettings, Rule, SourceSettings
+lazy from batchgate.codecs.avro import load_schema
 
 
 def check_source(topology: Topology) -> None:
@@ -83,11 +84,8 @@ def _check_encoding(topology: Topology) -> None:
     for table, registry in (("source", source.registry), ("outcomes", topology.outcomes.registry)):
         if isinstance(registry, dict) and "url" not in registry:
             raise TopologyError(f"[{table}.registry]: `url` is missing.")
-    if source.schemas:
-        from batchgate.codecs.avro import load_schema
-
-        for path in source.schemas:
-            load_schema(path)
+    for path in source.schemas:
+        load_schema(path)
 
 
 def _check_chain(topology: Topology) -> None:
