@@ -1,12 +1,12 @@
 FROM python:3.15-trixie AS build
-ARG EXTRAS=ledger,postgres,registry
+ARG EXTRAS=http,ledger,models,postgres,registry
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY schemas schemas
 COPY topologies topologies
 COPY streams streams
 RUN python -m venv /opt/batchgate
-RUN /opt/batchgate/bin/pip install --no-cache-dir ".[${EXTRAS}]"
+RUN /opt/batchgate/bin/pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]"
 
 FROM python:3.15-slim-trixie
 ARG VERSION=0.1.0

@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from batchgate.observe.catalogue import CATALOGUE
 from tests.helm.chart import CHART, EVERYTHING, ROOT, render
 from tests.helm.tools import program, run
 
@@ -15,6 +16,8 @@ SUCCEEDED = 'batchgate_outcomes_total{status="succeeded"}'
 UNCERTAIN = 'batchgate_outcomes_total{status="uncertain"}'
 FAILED = 'batchgate_outcomes_total{status="failed"}'
 PAUSED = 'batchgate_paused{reason="breaker"}'
+BREAKER = 'batchgate_breaker_open{route="reports"}'
+DELETED = 'batchgate_gaps_total{cause="retention"}'
 PARTITIONS = "batchgate_partitions{}"
 IDLE_PARTITIONS = 'batchgate_partitions{instance="b"}'
 STARTED = "process_start_time_seconds{}"
@@ -39,6 +42,7 @@ CASES = {
     },
     "BatchgatePausedTooLong": {
         "it never lets up": (FIRES, {PAUSED: "0x5 1x25"}),
+        "one class's destination is down": (FIRES, {PAUSED: "0x30", BREAKER: "0x5 1x25"}),
         "it pauses and resumes": (QUIET, {PAUSED: "1 1 0 " * 11}),
         "the pause is recent": (QUIET, {PAUSED: "0x20 1x10"}),
     },
@@ -65,6 +69,11 @@ CASES = {
     "BatchgateBacklogNearRetention": {
         "it is four days old": (FIRES, {OLDEST: "345600+60x30"}),
         "it is three days old": (QUIET, {OLDEST: "259200+60x30"}),
+    },
+    "BatchgateRecordsLost": {
+        "retention overtook a worker": (FIRES, {DELETED: "0x20 90x10", STARTED: "-9000x30"}),
+        "a new worker found the gap": (FIRES, {DELETED: "_x20 90x10", STARTED: "_x20 1190x10"}),
+        "an operator skipped some": (QUIET, {'batchgate_gaps_total{cause="reset"}': "0x20 1x10", DELETED: "0x30"}),
     },
     "BatchgateTransactionFailures": {
         "they go on": (FIRES, {ABORTED: "0+1x30", COMMITTED: "0+12x30"}),
@@ -125,6 +134,15 @@ def test_every_alert_has_cases_and_a_section_in_the_runbook():
     assert links == [f"docs/operations.md#{section.lower()}" for section in sections]
 
 
+def test_the_chart_and_its_manual_name_only_metrics_of_the_catalogue():
+    parts = {"histogram": ("_bucket", "_sum", "_count")}
+    known = {metric.name + part for metric in CATALOGUE for part in parts.get(metric.kind, ("",))}
+    files = [*(CHART / "files").iterdir(), CHART / "templates" / "autoscaling.yaml", ROOT / "docs" / "operations.md"]
+    named = {name for path in files for name in re.findall(r"\bbatchgate_\w+", path.read_text())}
+    assert named
+    assert named <= known
+
+
 def test_values_set_thresholds_and_leave_alerts_out(tmp_path):
     spec = rules({"retentionHours": 24, "starvationMinutes": 5, "disabled": ["BatchgateWorkerDown"]})
     series = {OLDEST: "50000x30", READY: "600x30", SUCCEEDED: "0+100x30"}
@@ -146,6 +164,7 @@ def test_keda_adds_workers_for_their_own_load_and_never_for_the_destinations(tmp
         ("both are busy", busy | {PAUSED: "0x30"}, wanted, 3),
         ("their own memory pauses them", busy | {'batchgate_paused{reason="memory"}': "1x30"}, wanted, 3),
         ("the destination is down", busy | {PAUSED: "1x30"}, wanted, 2),
+        ("one class's destination is down", busy | {BREAKER: "1x30"}, wanted, 2),
         ("the destination was just slow", busy | {'batchgate_paused{reason="latency"}': "0x26 1 0x3"}, wanted, 2),
         ("they wait for calls", {first: "0+6x30", second: "0+6x30", PAUSED: "0x30"}, wanted, 1),
     ]

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from batchgate.kafka.topics import topic_specs
+from batchgate.ledger.topic import TOPIC_CONFIG
 from batchgate.topology.load import parse_topology
 from batchgate.topology.policy import lane_policy
 from tests.helm.chart import CHART, EVERYTHING, HTTP, ROOT, VALUE_FILES, render, template, topology
@@ -77,7 +78,7 @@ def test_every_pod_has_a_read_only_root_and_no_token():
         HTTP + 'timeout = "2s"\n[classes.slow.destination]\ntimeout = "7_000ms"',
         HTTP + '[worker]\ndrain = "12s"',
         '[destination]\nkind = "python"\nhandler = "json:dumps"',
-        '[destination]\nkind = "chat"\nmodel = "m"\ninstructions = "Label it"\nurl = "http://model/v1"',
+        '[destination]\nkind = "chat"\nmodel = "m"\ninstructions = "Say"\nschema = {type = "object"}\nurl = "http://model/v1"',
         '[destination]\nkind = "embeddings"\nmodel = "m"\nurl = "http://model/v1"',
     ],
 )
@@ -174,6 +175,11 @@ def test_strimzi_makes_the_topics_that_the_topics_command_would(tables):
     }
     assert {topic["metadata"]["annotations"]["helm.sh/resource-policy"] for topic in topics} == {"keep"}
     assert not manifests.of_kind("Job")
+
+
+def test_strimzi_makes_the_topic_that_the_ledger_would():
+    spec = render(EVERYTHING).one("KafkaTopic", ".ledger")["spec"]
+    assert (spec["partitions"], spec["config"]) == (12, TOPIC_CONFIG)
 
 
 def test_no_acl_lets_batchgate_write_to_the_users_own_topic():

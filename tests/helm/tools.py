@@ -3,11 +3,12 @@
 import platform
 import shutil
 import subprocess
-from pathlib import Path
 
 from filelock import FileLock
 
-CACHE = Path.home() / ".cache" / "batchgate" / "deploy-tools"
+from batchgate.dev.runtime import cache_folder
+
+CACHE = cache_folder() / "deploy-tools"
 
 _CONDA_PACKAGES = {
     "helm": "kubernetes-helm=4.2.0",

@@ -24,8 +24,13 @@ groups:
           summary: The {{ $labels.lane }} lane of {{ $labels.job }} has partitions on which nothing is committed.
 
       # Backpressure pauses and resumes all the time. This wants a pause that has not let up.
+      # One class's open breaker pauses no reading while other classes flow, so breakers count by themselves.
       - alert: BatchgatePausedTooLong
-        expr: max by (job, lane, reason) (avg_over_time(batchgate_paused{job="batchgate"}[5m])) > 0.9
+        expr: |
+          max by (job, lane, reason) (
+            avg_over_time(batchgate_paused{job="batchgate"}[5m])
+            or label_replace(avg_over_time(batchgate_breaker_open{job="batchgate"}[5m]), "reason", "breaker", "", "")
+          ) > 0.9
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -79,6 +84,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An unfinished item in the {{ $labels.lane }} lane of {{ $labels.job }} has used half of its retention.
+
+      - alert: BatchgateRecordsLost
+        expr: |
+          sum by (job, lane) (
+            increase(batchgate_gaps_total{job="batchgate", cause="retention"}[1h]) > 0
+            or (
+              batchgate_gaps_total{job="batchgate", cause="retention"} > 0
+              and on (instance) time() - process_start_time_seconds{job="batchgate"} < 3600
+            )
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Kafka deleted records that the {{ $labels.lane }} lane of {{ $labels.job }} had not finished.
 
       - alert: BatchgateTransactionFailures
         expr: sum by (job, lane) (increase(batchgate_transactions_total{job="batchgate", result!="committed"}[5m])) > 0

@@ -26,3 +26,5 @@ budget:
   message.timestamp.type: LogAppendTime
 ledger:
   cleanup.policy: compact
+  segment.ms: "600000"
+  min.cleanable.dirty.ratio: "0.3"

@@ -63,7 +63,8 @@ spec:
         # While the destination holds any worker back, no worker counts as more than full, so none is added.
         query: >-
           (sum({{ $cpu }})
-          unless on () max_over_time(batchgate_paused{ {{- $series }}, reason=~"latency|breaker"}[5m]) > 0)
+          unless on () max_over_time(batchgate_paused{ {{- $series }}, reason=~"latency|breaker"}[5m]) > 0
+          unless on () max_over_time(batchgate_breaker_open{ {{- $series -}} }[5m]) > 0)
           or sum(clamp_max({{ $cpu }}, {{ $target }}))
         {{- with $.Values.keda.authModes }}
         authModes: {{ quote . }}

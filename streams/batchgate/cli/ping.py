@@ -3,19 +3,19 @@ from pathlib import Path
 import click
 
 from batchgate.cli._options import json_option, print_json, topology_argument
-from batchgate.kafka.ping import ItemAnswer, LaneAnswer, Ping, why_no_item
+from batchgate.cli._output import say
+from batchgate.cli._tools import Seconds
+from batchgate.operate.deployment import connect
+from batchgate.operate.ping import ItemAnswer, LaneAnswer, Ping, why_no_item
 from batchgate.records.status import Lane
 from batchgate.topology.load import load_topology
-from batchgate.topology.units import Duration
 
 
 @click.command()
 @topology_argument
 @click.option("--lane", type=click.Choice(["light", "heavy"]), help="Expect workers in this lane only.")
 @click.option("--no-item", is_flag=True, help="Only listen for the workers, and write nothing.")
-@click.option(
-    "--timeout", type=Duration.parse, metavar="TIME", default="60s", show_default=True, help="How long to wait."
-)
+@click.option("--timeout", type=Seconds(), default="60s", show_default=True, help="How long to wait.")
 @json_option
 def command(topology_file: Path, lane: Lane | None, no_item: bool, timeout: float, as_json: bool) -> None:
     """Check that workers answer, without calling the destination.
@@ -24,24 +24,25 @@ def command(topology_file: Path, lane: Lane | None, no_item: bool, timeout: floa
     batchgate-ping, and waits for its outcome. It sends none where [source] has `topic` or `fields`.
     """
     topology = load_topology(topology_file, destination=False)
-    ping = Ping(topology, timeout)
-    lanes = ping.hear_lanes([lane] if lane else ["light", "heavy"])
-    served = not any(answer.silent_partitions for answer in lanes)
-    if not served:
-        not_sent: str | None = "some partitions have no worker"
-    elif no_item or lane == "heavy":
-        not_sent = "none was asked for"
-    else:
-        not_sent = why_no_item(topology)
-    item = None if not_sent else ping.send_item()
+    with connect(topology) as deployment:
+        ping = Ping(deployment, timeout)
+        lanes = ping.hear_lanes([lane] if lane else ["light", "heavy"])
+        served = not any(answer.silent_partitions for answer in lanes)
+        if not served:
+            not_sent: str | None = "some partitions have no worker"
+        elif no_item or lane == "heavy":
+            not_sent = "none was asked for"
+        else:
+            not_sent = why_no_item(topology)
+        item = None if not_sent else ping.send_item()
     # Any outcome shows that the path works. A source rule may filter the item before it expires.
     ok = served and (item is None or item.status is not None)
     if as_json:
         print_json({"ok": ok, "lanes": lanes, "item": item, "not_sent": not_sent})
     else:
         for answer in lanes:
-            click.echo(_describe_lane(answer))
-        click.echo(_describe_item(item) if item else f"item: not sent, because {not_sent}")
+            say(_describe_lane(answer))
+        say(_describe_item(item) if item else f"item: not sent, because {not_sent}")
     if not ok:
         raise SystemExit(1)
 

@@ -4,20 +4,17 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
 
-from confluent_kafka import KafkaException, Message
+from confluent_kafka import Message
 from msgspec import Raw, Struct
 
 from batchgate.client import Client
 from batchgate.codecs import BadRecord
 from batchgate.codecs.outcomes import OutcomeDecoder
-from batchgate.errors import BatchgateError
 from batchgate.kafka import reading
-from batchgate.kafka.connection import connect
-from batchgate.kafka.topics import verify_topics
+from batchgate.operate.deployment import Deployment
 from batchgate.records.item import Item
 from batchgate.records.state import PartitionStatus, decode_state, state_key
 from batchgate.records.status import Lane, Status
-from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
 
 TENANT = "batchgate-ping"
@@ -49,11 +46,11 @@ def why_no_item(topology: Topology) -> str | None:
 class Ping:
     """All of its waits together take `timeout` seconds at most."""
 
-    def __init__(self, topology: Topology, timeout: float) -> None:
-        self._topology = topology
-        self._names = Names.of(topology)
-        self._admin = connect(topology)
-        self._partitions = range(verify_topics(topology)[self._names.items].partitions)
+    def __init__(self, deployment: Deployment, timeout: float) -> None:
+        self._deployment = deployment
+        self._topology = deployment.topology
+        self._names = deployment.names
+        self._partitions = deployment.partitions(self._names.items)
         self._give_up_at = time.monotonic() + timeout
 
     def hear_lanes(self, lanes: Collection[Lane]) -> list[LaneAnswer]:
@@ -98,16 +95,12 @@ class Ping:
 
     def _follow(self, topic: str, once_placed: Callable[[], None] = lambda: None) -> Iterator[Message]:
         """The records that are written from now until time is up."""
-        try:
-            bounds = reading.log_bounds(self._admin, topic, self._partitions)
-        except KafkaException as problem:
-            raise BatchgateError(f"Cannot read {topic}: {problem.args[0].str()}") from None
-        with reading.reader(self._topology) as consumer:
-            reading.assign(consumer, topic, {partition: high for partition, (_, high) in bounds.items()})
-            once_placed()
-            while time.monotonic() < self._give_up_at:
-                for message in reading.next_messages(consumer):
-                    if (error := message.error()) is None:
-                        yield message
-                    else:
-                        reading.raise_if_hopeless(topic, error)
+        consumer = self._deployment.consumer
+        reading.assign(consumer, topic, {number: high for number, (_, high) in self._deployment.bounds(topic).items()})
+        once_placed()
+        while time.monotonic() < self._give_up_at:
+            for message in reading.next_messages(consumer):
+                if (error := message.error()) is None:
+                    yield message
+                else:
+                    reading.raise_if_hopeless(topic, error)
