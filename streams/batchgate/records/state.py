@@ -131,6 +131,14 @@ class Replay(StateRecord):
     offset: int
 
 
+class FirstRun(StateRecord):
+    """What `[source] start` meant for each partition when the first worker ran. It is kept in partition 0."""
+
+    kind = "first_run"
+
+    offsets: dict[int, int]
+
+
 class Redriven(StateRecord):
     """The dead letters that have been sent through again."""
 

@@ -1,0 +1,115 @@
+"""`batchgate run`."""
+
+import gc
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from batchgate.cli._options import Address, topology_argument
+from batchgate.errors import BatchgateError
+from batchgate.kafka.lanes import REFUSED, HeavyLane, answer_parent
+from batchgate.kafka.shell import log
+from batchgate.kafka.topics import verify_topics
+from batchgate.kafka.worker import Worker
+from batchgate.observe.logs import configure_logs
+from batchgate.observe.server import serve
+from batchgate.records.status import Lane
+from batchgate.topology.load import load_topology
+from batchgate.topology.policy import lane_policy
+
+
+def _check_instance(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", name):
+        raise click.BadParameter("use up to 200 letters, digits, dots, hyphens and underscores")
+    return name
+
+
+@click.command()
+@topology_argument
+@click.option("--lane", type=click.Choice(["light", "heavy"]), help="Run only this lane. By default, both.")
+@click.option(
+    "--instance",
+    metavar="NAME",
+    callback=_check_instance,
+    help="The worker's stable identity. A successor with the same name takes over at once after a crash.",
+)
+@click.option("--http", type=Address(), help="Serve /metrics, /healthz and /readyz here.")
+@click.option(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info", show_default=True
+)
+@click.option("--observed", is_flag=True, hidden=True)
+@click.option("--parent", type=int, hidden=True)
+def command(
+    topology_file: Path,
+    lane: Lane | None,
+    instance: str | None,
+    http: tuple[str, int] | None,
+    log_level: str,
+    observed: bool,
+    parent: int | None,
+) -> None:
+    """Run a worker until SIGTERM or Ctrl-C, which let the calls under way finish.
+
+    Start as many as you like: they share the partitions.
+    """
+    configure_logs(log_level, lane=lane or "light")
+    try:
+        topology = load_topology(topology_file)
+        worker = Worker(lane_policy(topology, lane or "light"), instance, observed=observed or http is not None)
+        passed_on = [str(topology_file), "--log-level", log_level]
+        passed_on += (["--instance", instance] if instance else []) + (["--observed"] if http else [])
+        heavy = HeavyLane(passed_on, worker) if lane is None else None
+        _stop_on_signals(worker, heavy)
+        if parent is not None:
+            answer_parent(parent, worker)
+        if http is not None:
+            serve(http, [worker] if heavy is None else [worker, heavy])
+        verify_topics(topology)
+        _run(worker, heavy)
+    except BatchgateError as problem:
+        if parent is None:
+            click.echo(f"Error: {problem}", err=True)
+        else:
+            log.error("heavy_lane_failed", detail=str(problem))
+        _exit(problem.exit_status if parent is None else REFUSED)
+    _exit(0)
+
+
+def _stop_on_signals(worker: Worker, heavy: HeavyLane | None) -> None:
+    def stop(_: int, __: object) -> None:
+        worker.stop()
+        if heavy is not None:
+            heavy.stop()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+
+
+def _run(worker: Worker, heavy: HeavyLane | None) -> None:
+    # Entries are freed by their reference counts. Collecting as often as usual would walk them all for nothing.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    # A thread that comes back from the network waits this long for the interpreter, at every step of a transaction.
+    sys.setswitchinterval(0.001)
+    if heavy is None:
+        worker.run()
+        return
+    heavy.start()
+    try:
+        worker.run()
+    finally:
+        heavy.stop()
+        heavy.wait()
+    if heavy.failed:
+        raise BatchgateError("The heavy lane has stopped. Its last log line says why.")
+
+
+def _exit(status: int) -> None:
+    """A handler that hangs, or a client whose broker is away, would hold up an ordinary exit for ever."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,185 @@
+"""Writes each commit as one Kafka transaction, and repeats it until it lands or its partitions are gone."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from msgspec import json
+
+from batchgate.codecs.copies import copy_headers, dead_letter
+from batchgate.core.work import Writes
+from batchgate.errors import BatchgateError
+from batchgate.kafka import clients
+from batchgate.kafka.shell import Shell, log
+from batchgate.observe.catalogue import TRANSACTION_TIME, TRANSACTIONS
+
+_TIMEOUT_MS = 15_000
+"""A dead worker's open transaction hides what follows it for this long, unless a successor has its name."""
+_STEP_TIMEOUT = 5.0
+_FORBIDDEN = {
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INVALID_TRANSACTION_TIMEOUT,
+}
+
+
+class _NotAMember(Exception):
+    pass
+
+
+class Transactions:
+    def __init__(self, shell: Shell, worker: str, credentials: Callable[[], object | None]) -> None:
+        self._shell = shell
+        self._id = shell.names.transactional_id(shell.lane, worker)
+        self._credentials = credentials
+        self._encode_json = json.Encoder().encode
+        self.commits: SimpleQueue[list[Writes]] = SimpleQueue()
+        self._producer: Producer
+
+    def begin_session(self) -> None:
+        """Ends, one way or the other, whatever an earlier holder of this worker's name left open."""
+        shell = self._shell
+        queue_size = max(2 * clients.MAX_WRITE_BYTES, min(64 * 2**20, shell.topology.backpressure.memory // 8))
+        defaults = {
+            "transaction.timeout.ms": _TIMEOUT_MS,
+            "queue.buffering.max.kbytes": queue_size // 1024,
+            # The broker is often still finishing one transaction when the next begins, and says to try again.
+            "retry.backoff.ms": 1,
+            "retry.backoff.max.ms": 250,
+            "linger.ms": 20,
+        }
+        self._producer = producer = clients.producer(shell.topology, {"transactional.id": self._id}, defaults)
+        try:
+            self._insist(lambda: producer.init_transactions(_STEP_TIMEOUT))
+        except KafkaException as failure:
+            raise BatchgateError(f"Cannot begin transactions as {self._id}: {failure.args[0].str()}") from None
+        self._look_up_topics()
+
+    def run(self) -> None:
+        shell = self._shell
+        while not shell.closing.is_set():
+            with suppress(Empty):
+                self._land(self.commits.get(timeout=0.2))
+                shell.post(shell.engine.committed)
+
+    def _land(self, commit: list[Writes]) -> None:
+        shell, failures = self._shell, 0
+        while True:
+            began_at, committing = time.monotonic(), False
+            try:
+                credentials = self._credentials()
+                commit = [writes for writes in commit if shell.epochs.get(writes.partition) == writes.epoch]
+                if not commit:
+                    return
+                if credentials is None:
+                    raise _NotAMember
+                self._write(commit, credentials)
+                committing = True
+                self._insist(lambda: self._producer.commit_transaction(_STEP_TIMEOUT))
+                break
+            except _NotAMember:
+                pass
+            except KafkaException as failure:
+                if not self._abort(failure.args[0]) and committing and self._has_landed(commit[0]):
+                    break
+            failures += 1
+            shell.rest(min(0.01 * 2 ** min(failures, 7), 1))
+        shell.metrics.series(TRANSACTIONS, "committed").inc()
+        shell.metrics.series(TRANSACTION_TIME).observe(time.monotonic() - began_at)
+        shell.metrics.committed(commit)
+
+    def _write(self, commit: list[Writes], credentials: object) -> None:
+        shell, producer, names = self._shell, self._producer, self._shell.names
+        offsets = [TopicPartition(shell.input_topic, w.partition, w.offset, w.metadata) for w in commit]
+        producer.begin_transaction()
+        # The offsets go first. They are the group's chance to refuse a stale owner, and once they are in, the next
+        # owner waits for this transaction to end before it reads the checkpoint.
+        self._insist(lambda: producer.send_offsets_to_transaction(offsets, credentials, _STEP_TIMEOUT))
+        for writes in commit:
+            number = writes.partition
+            for settled in writes.settled:
+                self._produce_all(names.outcomes, number, settled.tenant.encode(), shell.encoder.encode(settled))
+            for copy in writes.dead:
+                key, value, headers = dead_letter(copy, names.items)
+                self._produce_all(names.dead, number, key, [(value, headers)])
+            for copy in writes.diverted:
+                record = copy.entry.record
+                self._produce_all(names.heavy, number, record.key(), [(record.value(), copy_headers(copy))])
+            for tenant, receipt in writes.receipts:
+                self._produce_all(names.control, number, tenant.encode(), [(self._encode_json(receipt), None)])
+            for event in writes.events:
+                self._produce_all(names.batches, number, event.tenant.encode(), [(self._encode_json(event), None)])
+            for name, state in writes.state.items():
+                self._produce_all(names.state, number, name.encode(), [(state, None)])
+
+    def _produce_all(
+        self, topic: str, partition: int, key: bytes | None, records: Iterable[tuple[bytes | None, object]]
+    ) -> None:
+        """A `produce` that raises does not spoil the transaction by itself, so no error here may be swallowed."""
+        produce = self._producer.produce
+        for value, headers in records:
+            while True:
+                try:
+                    if headers is None:
+                        produce(topic, value, key, partition)
+                    else:
+                        produce(topic, value, key, partition, headers=headers)  # type: ignore[arg-type]
+                    break
+                except BufferError:
+                    self._producer.poll(0.005)
+                    self._shell.rest(0)
+
+    def _insist(self, step: Callable[[], object]) -> None:
+        """A step that timed out may yet succeed, so it is repeated and never abandoned."""
+        while True:
+            try:
+                step()
+                return
+            except KafkaException as failure:
+                if not failure.args[0].retriable():
+                    raise
+                log.warning("broker_slow", detail=failure.args[0].str())
+                self._shell.rest(0.05)
+
+    def _abort(self, problem: KafkaError) -> bool:
+        """False if the producer had to be replaced, which leaves open whether a commit under way has landed."""
+        self._shell.metrics.series(TRANSACTIONS, "aborted").inc()
+        log.warning("transaction_aborted", detail=problem.str())
+        if problem.code() in _FORBIDDEN:
+            raise BatchgateError(f"{problem.str()}. `batchgate doctor` lists the permissions that a worker needs.")
+        if problem.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            log.error("record_too_large", detail="A topic's max.message.bytes is too low. Run `batchgate doctor`.")
+        if not problem.fatal():
+            with suppress(KafkaException):
+                self._insist(lambda: self._producer.abort_transaction(_STEP_TIMEOUT))
+                self._look_up_topics()
+                return True
+        # If another process has this worker's name, the group is about to say so. Fencing it back would help neither.
+        self._shell.rest(1)
+        self.begin_session()
+        return False
+
+    def _has_landed(self, writes: Writes) -> bool:
+        shell = self._shell
+        consumer = clients.consumer(shell.topology, {"group.id": shell.names.group(shell.lane)})
+        try:
+            while True:
+                with suppress(KafkaException):
+                    place = consumer.committed([TopicPartition(shell.input_topic, writes.partition)], _STEP_TIMEOUT)[0]
+                    if not place.error:
+                        # Another owner's commit can have the same number only if this worker has lost the partition.
+                        return (place.metadata or "").rstrip("\0") == writes.metadata
+                shell.rest(0.2)
+        finally:
+            consumer.close()
+
+    def _look_up_topics(self) -> None:
+        """The client finds a topic, or its new partitions, up to a second late unless it is asked to."""
+        names = self._shell.names
+        with suppress(KafkaException):
+            for topic in (names.outcomes, names.batches, names.state, names.dead, names.heavy, names.control):
+                self._producer.list_topics(topic, _STEP_TIMEOUT)
