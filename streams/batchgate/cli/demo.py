@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 import click
 
 from batchgate.cli._output import say
-from batchgate.cli.audit import print_audit
-from batchgate.demo.stage import Stage
 from batchgate.dev.process import interrupt_on_termination
-from batchgate.operate.audit import audit
+lazy from batchgate.cli.audit import print_audit
+lazy from batchgate.demo.stage import Stage
+lazy from batchgate.operate.audit import audit
 
 
 @click.command("demo")

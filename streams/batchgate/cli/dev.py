@@ -4,10 +4,10 @@ import contextlib
 
 import click
 
-from batchgate.dev.broker import FULL_SPEED, DevBroker
 from batchgate.dev.process import interrupt_on_termination
-from batchgate.dev.runtime import KAFKA_VERSION, cached_jars
 from batchgate.errors import BatchgateError
+lazy from batchgate.dev.broker import FULL_SPEED, DevBroker
+lazy from batchgate.dev.runtime import KAFKA_VERSION, cached_jars
 
 
 @click.command("dev")

@@ -1,6 +1,7 @@
 """Starts everything that the demo needs, plays its story, and takes it all down again."""
 
 import importlib.util
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -98,7 +99,8 @@ class Stage:
     def _start(self, command: str) -> tuple[Child, int]:
         port = free_port()
         arguments = ("-m", "batchgate", command, self.path, "--http", f"127.0.0.1:{port}")
-        process = Child([sys.executable, *arguments], self._folder / f"{command}.log", cwd=self._folder)
+        environment = os.environ | {"TMPDIR": str(self._folder)}
+        process = Child([sys.executable, *arguments], self._folder / f"{command}.log", environment, self._folder)
         # Its broker's data is about to be deleted, so a clean stop would save nothing.
         self._running.callback(process.stop, patience=0)
         return process, port

@@ -40,7 +40,7 @@ def connect(topology: Topology) -> AdminClient:
     where = topology.kafka.get("bootstrap.servers")
     if refusal := errors.get(KafkaError._AUTHENTICATION):
         raise BatchgateError(f"Kafka at {where} refused the credentials. Check the sasl keys in [kafka]. ({refusal})")
-    cause = errors.get(KafkaError._SSL) or next(iter(errors.values()), f"no answer in {_SILENCE_LIMIT:.0f} s")
+    cause = errors.get(KafkaError._SSL) or next(iter(errors.values()), "it does not answer")
     raise BatchgateError(
         f'Cannot reach Kafka at {where}. Check "bootstrap.servers" and the security settings in [kafka], '
         f"or start a local broker with `batchgate dev`. ({cause})"
