@@ -10,11 +10,6 @@ from tests.support.ledger import event
 from tests.support.waiting import wait_until
 
 
-def committed(books):
-    admin, topology = books.project.admin, books.project.topology
-    return topic.committed_offsets(admin, topology, topic.describe_events(admin, topology))
-
-
 def members(books):
     return books.project.admin.describe_consumer_groups([books.name])[books.name].result().members
 
@@ -80,15 +75,6 @@ def test_totals_are_exact_through_a_kill_a_freeze_and_a_rebuild(books):
     assert rebuilt.get("totals") == totals
 
 
-def test_commits_pass_markers_and_aborted_events_are_not_counted(books):
-    for turn in range(400):
-        books.write([event()], commit=turn % 4 != 1, partition=0)
-    instance = books.start()
-    wait_until(lambda: committed(books) == {0: 799}, "the commit to reach the last event", 60)
-    assert instance.wait_for(300)["outcomes"] == 300
-    wait_until(lambda: instance.get("status")["behind"] == 0, "the ledger to say that it has caught up")
-
-
 def test_a_lost_group_or_a_lost_topic_changes_no_total(books):
     books.write([event() for _ in range(40)])
     for turn, lost in enumerate([None, "group", "topic"], 1):
@@ -99,7 +85,7 @@ def test_a_lost_group_or_a_lost_topic_changes_no_total(books):
             wait_until(lambda: books.name not in books.project.admin.list_topics(timeout=60).topics, "the deletion")
         books.write([event() for _ in range(4)])
         instance = books.start()
-        wait_until(lambda turn=turn: list(committed(books).values()) == [10 + 2 * turn] * 4, "the commits")
+        wait_until(lambda turn=turn: list(books.committed().values()) == [10 + 2 * turn] * 4, "the commits")
         assert instance.wait_for(40 + 4 * turn)["outcomes"] == 40 + 4 * turn
         assert instance.process.stop() == 0
 

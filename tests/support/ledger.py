@@ -6,10 +6,10 @@ import urllib.error
 import urllib.request
 from contextlib import closing, suppress
 
-from confluent_kafka import Producer
 from msgspec import json as encoder
 
-from batchgate.ledger.topic import ledger_name
+from batchgate.kafka import clients
+from batchgate.ledger.topic import committed_offsets, describe_events, ledger_name
 from batchgate.records.events import BatchEvent, Score, Summary, Tally
 from tests.support.waiting import free_port, wait_until
 
@@ -101,7 +101,7 @@ class Books:
     def write(self, events, *, commit=True, partition=None):
         """One transaction. Without `partition`, the events take turns."""
         if self._producer is None:
-            self._producer = Producer({**self.project.topology.kafka, "transactional.id": f"{self.project.name}.test"})
+            self._producer = clients.producer(self.project.topology, {"transactional.id": f"{self.project.name}.test"})
             self._producer.list_topics(self.project.names.batches, 90)
             self._producer.init_transactions(90)
         self._producer.begin_transaction()
@@ -110,6 +110,10 @@ class Books:
             self._producer.produce(self.project.names.batches, value, partition=place)
         self._producer.flush(90)
         (self._producer.commit_transaction if commit else self._producer.abort_transaction)(90)
+
+    def committed(self):
+        admin, topology = self.project.admin, self.project.topology
+        return committed_offsets(admin, topology, describe_events(admin, topology))
 
     def close(self):
         for instance in self._instances:

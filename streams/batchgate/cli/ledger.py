@@ -1,10 +1,8 @@
 """`batchgate ledger`"""
 
-import asyncio
 import logging
 import os
 import socket
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -14,6 +12,8 @@ from batchgate.cli._options import Address, topology_argument
 from batchgate.errors import BatchgateError, TopologyError
 from batchgate.kafka.connection import connect
 from batchgate.ledger import topic
+from batchgate.ledger.access import TOKEN_VARIABLE, check_token
+from batchgate.observe.logs import configure_logs
 from batchgate.topology.load import load_topology
 
 
@@ -28,17 +28,20 @@ def command(topology_file: Path, address: tuple[str, int], instance: str, rebuil
 
     Anywhere but on loopback it needs a token, in the environment variable BATCHGATE_LEDGER_TOKEN.
     """
-    if find_spec("faust") is None:
-        raise TopologyError('The ledger needs Faust. Install it with: pip install "batchgate[ledger]"')
     if discard_history and not rebuild:
         raise click.UsageError("--discard-history goes with --rebuild")
-    from batchgate.ledger.access import TOKEN_VARIABLE, check_token
-    from batchgate.ledger.service import Service
+    try:
+        from batchgate.ledger.service import Service
+        from batchgate.ledger.workarounds import run_and_exit
+    except ModuleNotFoundError as missing:
+        raise TopologyError(
+            f'The ledger needs {missing.name}. Install it with: pip install "batchgate[ledger]"'
+        ) from None
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     check_token(address[0], token)
     topology = load_topology(topology_file, destination=False)
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    configure_logs("warning")
     # Faust warns of each topic that it is told not to create.
     logging.getLogger("faust").setLevel(logging.ERROR)
 
@@ -51,6 +54,7 @@ def command(topology_file: Path, address: tuple[str, int], instance: str, rebuil
         events = topic.describe_events(admin, topology)
         if rebuild:
             topic.erase(admin, topology, events, discard_history=discard_history)
-        asyncio.run(Service(topology, admin, events, instance).run(address, token, announce))
+        service = Service(topology, admin, events, instance)
     except KafkaException as problem:
         raise BatchgateError(f"Kafka refused the ledger: {problem.args[0].str()}") from None
+    run_and_exit(service.run(address, token, announce))

@@ -192,7 +192,7 @@ def _result_name(batch: Batch, entry: Entry) -> str:
 
 
 def _encoded_size(verdicts: Iterable[object]) -> int:
-    return len(json.encode(list(verdicts)))
+    return len(json.encode([verdict for verdict in verdicts if type(verdict) not in _NOT_RESULTS]))
 
 
 def _store_large_results(store: Store, batch: Batch, reply: Answered) -> Answered:

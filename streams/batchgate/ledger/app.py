@@ -38,7 +38,7 @@ class _BookStore(Store[bytes, bytes]):
         return self.book.positions.get(tp.partition)
 
     def apply_changelog_batch(
-        self, batch: Iterable[EventT], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
+        self, batch: Iterable[EventT[bytes]], to_key: Callable[[Any], Any], to_value: Callable[[Any], Any]
     ) -> None:
         messages = (event.message for event in batch)
         self.book.apply((message.key or b"", message.value) for message in messages if message.value)

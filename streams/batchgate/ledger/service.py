@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
@@ -101,8 +101,11 @@ class Service:
         )
 
     def _load(self, follower: RowFollower, book: Book) -> None:
-        committed = topic.committed_offsets(self._admin, self._topology, self._events)
-        self._measure_backlog()
+        try:
+            committed = topic.committed_offsets(self._admin, self._topology, self._events)
+            self._measure_backlog()
+        except KafkaException as problem:
+            raise BatchgateError(f"Cannot read the offsets of {self._rows.name}: {problem.args[0].str()}") from None
         with contextlib.suppress(Interrupted):
             follower.catch_up()
             if committed.keys() - book.positions.keys():

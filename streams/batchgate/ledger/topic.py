@@ -4,7 +4,8 @@ import time
 from typing import NamedTuple
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from batchgate.errors import BatchgateError
 from batchgate.kafka.connection import REQUEST_TIMEOUT

@@ -1,13 +1,19 @@
 """All that Faust needs in order to count exactly. It reaches into private names, so both libraries are pinned."""
 
+import asyncio
 import importlib
+import os
+import sys
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import aiokafka.util
+import aiokafka.util  # type: ignore[import-untyped]
 import faust
 from faust.types import TP, Message
+
+from batchgate.errors import BatchgateError
 
 if TYPE_CHECKING:
     from faust.transport.drivers import aiokafka as driver
@@ -104,3 +110,20 @@ class App(faust.App):
 
     def _new_transport(self) -> Transport:
         return Transport(self.conf.broker_consumer, self, loop=self.loop)
+
+
+def run_and_exit(main: Coroutine[object, None, None]) -> NoReturn:
+    """Faust's tasks outlive their cancellation and try a last commit, so after a failure `asyncio.run` hangs."""
+    status = 1
+    try:
+        asyncio.new_event_loop().run_until_complete(main)
+        status = 0
+    except BatchgateError as problem:
+        print(f"Error: {problem}", file=sys.stderr)
+        status = problem.exit_status
+    except Exception:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

@@ -3,13 +3,20 @@
 const LOCALE = "en-US";
 const precise = new Intl.NumberFormat(LOCALE, { maximumSignificantDigits: 3 });
 const whole = new Intl.NumberFormat(LOCALE, { maximumFractionDigits: 0 });
+const cents = new Intl.NumberFormat(LOCALE, { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const compact = new Intl.NumberFormat(LOCALE, { notation: "compact", maximumSignificantDigits: 3 });
 
 export const number = (value) => (value == null ? "–" : (value >= 100 ? whole : precise).format(value));
-// Rounded down, so that one miss never shows as 100%.
-export const percent = (part, all) => (all ? `${Math.floor((1000 * part) / all) / 10}%` : "–");
+export const money = (value) => (value >= 1 ? cents.format(value) : number(value));
 export const duration = (seconds) => (seconds < 1 ? `${number(seconds * 1000)} ms` : `${number(seconds)} s`);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+/** Only all shows as 100%, and only none as 0%. */
+export function percent(part, all) {
+  if (!all) return "–";
+  const tenths = Math.floor((1000 * part) / all);
+  return part && !tenths ? "<0.1%" : `${tenths / 10}%`;
+}
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) if (value != null) node.setAttribute(name, value);
@@ -42,7 +49,7 @@ export function bars(entries, whenEmpty, tone) {
 
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 4, 6, 8, 10].find((step) => step * power >= value);
+  return power * [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].find((step) => step * power >= value);
 }
 
 function timeLabel(start, width) {

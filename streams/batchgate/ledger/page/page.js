@@ -1,4 +1,4 @@
-import { bar, bars, columns, duration, element, note, number, percent } from "./drawing.js";
+import { bar, bars, columns, duration, element, money, note, number, percent } from "./drawing.js";
 
 const REFRESH_MS = 3000;
 const LISTED = 50;
@@ -71,7 +71,7 @@ function tiles(totals, waiting, waitingDetail) {
     tile("Unfinished now", number(waiting), waitingDetail),
     tile("Calls", number(totals.calls), calls),
     tile("Deadlines met", onTime(totals), `${number(totals.deadlines_missed)} missed`),
-    tile("Cost", number(totals.cost), `${number(totals.cost_per_valid_item)} per valid item`),
+    tile("Cost", money(totals.cost), `${number(totals.cost_per_valid_item)} per valid item`),
   ];
 }
 
@@ -84,7 +84,7 @@ function usersTable(users, totals, heading, nameOf, order) {
     ["On time", null, onTime],
     ["Wait", null, meanWait],
     ["Weight", "weight", (each) => number(each.weight)],
-    ["Cost", "cost", (each) => number(each.cost)],
+    ["Cost", "cost", (each) => money(each.cost)],
     ["Per valid item", null, (each) => number(each.cost_per_valid_item)],
   ];
   const head = fields.map(([title, key]) =>
