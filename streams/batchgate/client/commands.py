@@ -1,12 +1,12 @@
 """Sends a producer's change of mind to the worker that has the item."""
 
-from confluent_kafka import KafkaException, murmur2
+from confluent_kafka import murmur2
 from msgspec import json, structs
 
+from batchgate.client.lookups import look_up
 from batchgate.client.outbox import Outbox
 from batchgate.client.problems import InvalidItem
 from batchgate.codecs.problems import JSON_PROBLEMS
-from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.reading import log_bounds
 from batchgate.records.control import Cancel, Reprioritise
@@ -33,10 +33,7 @@ class Commands:
         partitions = self._outbox.partitions(self._names.items)
         if self._by_murmur2:
             partitions = [murmur2(wish.tenant.encode(), len(partitions))]
-        try:
-            bounds = log_bounds(self._admin, self._names.items, partitions)
-        except KafkaException as problem:
-            raise BatchgateError(f"Cannot find the end of {self._names.items}: {problem.args[0].str()}") from None
+        bounds = look_up(self._names.items, lambda: log_bounds(self._admin, self._names.items, partitions))
         for partition, (_, end) in bounds.items():
             command = json.encode(structs.replace(wish, before=end))
             self._outbox.put(wish.tenant, command, {"topic": self._names.control, "partition": partition})

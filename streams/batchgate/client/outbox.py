@@ -7,10 +7,10 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
+from batchgate.client.lookups import partitions_of
 from batchgate.client.problems import DeliveryFailed, InvalidItem, Undelivered
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
-from batchgate.kafka.connection import REQUEST_TIMEOUT
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
 
@@ -96,16 +96,6 @@ class Outbox:
 
 def _closed(*_: object, **__: object) -> None:
     raise BatchgateError("The client is closed.")
-
-
-def partitions_of(client: Any, topic: str) -> list[int]:
-    try:
-        found = client.list_topics(topic, REQUEST_TIMEOUT).topics[topic]
-        if found.error is not None:
-            raise KafkaException(found.error)
-    except KafkaException as problem:
-        raise BatchgateError(f"Cannot use {topic}: {problem.args[0].str()}. Has `batchgate topics` run?") from None
-    return sorted(found.partitions)
 
 
 def options_for(headers: Headers | None, report: Report | None = None) -> dict[str, Any] | None:

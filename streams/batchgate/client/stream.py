@@ -9,7 +9,7 @@ from typing import Literal
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from batchgate.client.outbox import partitions_of
+from batchgate.client.lookups import look_up, partitions_of
 from batchgate.codecs.outcomes import OutcomeDecoder
 from batchgate.codecs.problems import BadRecord, RegistryUnavailable
 from batchgate.errors import BatchgateError
@@ -98,12 +98,16 @@ class OutcomeStream:
         elif start == "earliest":
             self.include(partitions)
         else:
-            places = [TopicPartition(self._topic, partition, _LATEST) for partition in partitions]
-            try:
-                self._consumer.incremental_assign(self._consumer.offsets_for_times(places, REQUEST_TIMEOUT))
-            except KafkaException as problem:
-                raise BatchgateError(f"Cannot find the end of {self._topic}: {problem.args[0].str()}") from None
+            self._consumer.incremental_assign(look_up(self._topic, lambda: self._ends(partitions)))
             self._assigned.update(partitions)
+
+    def _ends(self, partitions: list[int]) -> list[TopicPartition]:
+        places = [TopicPartition(self._topic, partition, _LATEST) for partition in partitions]
+        ends = self._consumer.offsets_for_times(places, REQUEST_TIMEOUT)
+        for end in ends:
+            if end.error is not None:
+                raise KafkaException(end.error)
+        return ends
 
     def _look_for_partitions(self) -> None:
         if not self._group and time.monotonic() > self._look_at:
