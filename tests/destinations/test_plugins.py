@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from batchgate.errors import TopologyError
+from tests.destinations.test_docs import code_blocks
 
 PYPROJECT = """
 [build-system]
@@ -26,29 +27,15 @@ bare = "batchgate_shout:ShoutSettings"
 include = ["batchgate_shout.py"]
 """
 
-MODULE = """
-from batchgate.plugin import Answered, Destination, DestinationSettings
-
-class ShoutSettings(DestinationSettings, frozen=True, kw_only=True):
-    ending: str = "."
-
-class Shout(Destination):
-    settings_type = ShoutSettings
-
-    def __init__(self, settings):
-        self.ending = settings.ending
-
-    async def send(self, batch):
-        return Answered({entry.item.id: entry.item.id.upper() + self.ending for entry in batch.entries})
-"""
-
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """A folder in which a real distribution has been built and installed."""
+def installed(tmp_path_factory, pytestconfig):
+    """A folder in which the manual's example has been built and installed as a real distribution."""
     source, target = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("installed")
     (source / "pyproject.toml").write_text(PYPROJECT)
-    (source / "batchgate_shout.py").write_text(MODULE)
+    (source / "batchgate_shout.py").write_text(
+        code_blocks(pytestconfig.rootpath / "docs/destinations/plugins.md", "python")[0]
+    )
     install = [
         "pip",
         "install",

@@ -85,6 +85,19 @@ def test_with_a_tokenizer_the_limit_on_a_text_is_exact(embedder):
         assert caller.traits.appraise(item("over", "word " * 255)).problem.code == "too_large"
 
 
+def test_a_worker_embeds_texts_and_fails_only_the_empty_and_the_overlong(embedder, project):
+    table = "".join(f'{key} = "{value}"\n' for key, value in embedder.items())
+    embedding = project(f'[source]\npartitions = 1\n[destination]\n{table}timeout = "5m"')
+    for id_, text in (TEXTS | {"empty": "", "long": "word " * 700}).items():
+        embedding.produce("acme", {"id": id_, "payload": {"text": text}})
+    embedding.flush()
+    embedding.start("run", "--lane", "light")
+    outcomes = {outcome["id"]: outcome for outcome in embedding.outcomes(at_least=5)}
+    assert [outcomes[id_]["error"]["code"] for id_ in ("empty", "long")] == ["empty_input", "too_large"]
+    for id_, vector in vectors(embedder, TEXTS).items():
+        assert outcomes[id_]["result"] == pytest.approx(vector, abs=2e-3)
+
+
 def test_a_wrong_key_is_the_operators_problem(embedder):
     with Caller(embedder | {"api_key": "wrong"}) as caller:
         reply = caller.send(batch_of(TEXTS))

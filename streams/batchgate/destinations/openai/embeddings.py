@@ -39,7 +39,11 @@ class EmbeddingsDestination(ModelDestination[EmbeddingsSettings]):
         super().__init__(settings)
         self._longest = settings.max_input_tokens * (1 if settings.tokenizer else _ESTIMATE_SLACK)
         self.traits = self._completed(
-            Traits(max_items=settings.max_inputs, max_weight=settings.max_request_tokens, batch_like_weights=True)
+            Traits(
+                max_items=settings.max_inputs,
+                max_weight=settings.max_request_tokens,
+                batch_like_weights=settings.group_by_length,
+            )
         )
 
     def _text(self, item: Item) -> object:
