@@ -71,6 +71,9 @@ def topic_specs(topology: Topology, partitions: int | None = None) -> list[Topic
 
 def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, TopicInfo]:
     """Those of the topics that exist."""
+    if _is_in_process(admin):
+        topics = admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        return {name: TopicInfo(name, len(topics[name].partitions), name) for name in names if name in topics}
     answers = admin.describe_topics(TopicCollection(list(dict.fromkeys(names))), request_timeout=REQUEST_TIMEOUT)
     found = _results(answers, "describe", harmless=KafkaError.UNKNOWN_TOPIC_OR_PART)
     return {name: TopicInfo(name, len(topic.partitions), str(topic.topic_id)) for name, topic in found.items()}
@@ -132,6 +135,14 @@ def config_faults(spec: TopicSpec, actual: Mapping[str, str]) -> tuple[list[str]
         if key in spec.config and key in actual and 0 <= int(actual[key]) < int(spec.config[key])
     ]
     return errors, warnings
+
+
+def _is_in_process(admin: AdminClient) -> bool:
+    """librdkafka's own cluster, on which the demo runs without Java, has no controller to describe topics."""
+    try:
+        return (admin.cluster_id(REQUEST_TIMEOUT) or "").startswith("mockCluster")
+    except KafkaException as problem:
+        raise BatchgateError(f"Cannot describe topics: {problem.args[0].str()}") from None
 
 
 def _survey(admin: AdminClient, topology: Topology) -> tuple[dict[str, TopicInfo], list[TopicSpec]]:
