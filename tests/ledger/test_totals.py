@@ -11,6 +11,7 @@ from tests.support.waiting import wait_until
 
 
 def members(books):
+    assert wait_until(books.committed, "the group's first commit")
     return books.project.admin.describe_consumer_groups([books.name])[books.name].result().members
 
 

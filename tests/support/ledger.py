@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from msgspec import json as encoder
 
 from batchgate.kafka import clients
-from batchgate.ledger.topic import committed_offsets, describe_events, ledger_name
+from batchgate.ledger.topic import committed_offsets, describe_events, ledger_name, offset_reader
 from batchgate.records.events import BatchEvent, Score, Summary, Tally
 from tests.support.waiting import free_port, wait_until
 
@@ -55,7 +55,7 @@ class Instance:
         wait_until(self._is_ready, "the ledger to be ready", 180)
 
     def _is_ready(self):
-        assert self.process.poll() is None, self.process.output()
+        assert self.process.poll() is None, f"Exit status {self.process.returncode}: {self.process.output()}"
         with suppress(OSError):
             return self.fetch("/readyz")[0] == 200
 
@@ -77,7 +77,7 @@ class Instance:
         """The totals, once they hold at least so many outcomes."""
 
         def enough():
-            assert self.process.poll() is None, self.process.output()
+            assert self.process.poll() is None, f"Exit status {self.process.returncode}: {self.process.output()}"
             totals = self.get("totals")
             tenants = sum(each["outcomes"] for each in self.get("tenants?limit=1000")["tenants"])
             return min(totals["outcomes"], tenants) >= outcomes and totals
@@ -112,8 +112,8 @@ class Books:
         (self._producer.commit_transaction if commit else self._producer.abort_transaction)(90)
 
     def committed(self):
-        admin, topology = self.project.admin, self.project.topology
-        return committed_offsets(admin, topology, describe_events(admin, topology))
+        with offset_reader(self.project.topology) as reader:
+            return committed_offsets(reader, describe_events(self.project.admin, self.project.topology))
 
     def close(self):
         for instance in self._instances:

@@ -86,7 +86,7 @@ class Ledger:
         async for event in stream.events():
             message = event.message
             if not consumer.admit(message):
-                await consumer.rewind()
+                await consumer.rewind(message)
                 continue
             if generation != app.consumer_generation_id:
                 generation = app.consumer_generation_id

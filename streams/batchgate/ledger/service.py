@@ -102,10 +102,13 @@ class Service:
 
     def _load(self, follower: RowFollower, book: Book) -> None:
         try:
-            committed = topic.committed_offsets(self._admin, self._topology, self._events)
-            self._measure_backlog()
+            with topic.offset_reader(self._topology) as reader:
+                committed = topic.committed_offsets(reader, self._events)
         except KafkaException as problem:
             raise BatchgateError(f"Cannot read the offsets of {self._rows.name}: {problem.args[0].str()}") from None
+        # Before Faust starts, which moves the offsets past whatever retention has deleted.
+        with contextlib.suppress(KafkaException):
+            self._measure_backlog(committed)
         with contextlib.suppress(Interrupted):
             follower.catch_up()
             if committed.keys() - book.positions.keys():
@@ -124,21 +127,25 @@ class Service:
         raise BatchgateError(f"The ledger stopped counting: {app.crash_reason!r}. Start it again; nothing is lost")
 
     def _watch(self) -> None:
-        known = {each.name: each for each in (self._events, self._rows)}
-        while not self._stopping.wait(_WATCH_SECONDS):
-            try:
-                self._measure_backlog()
-            except KafkaException:
-                self._behind = None
-            try:
-                found = describe_topics(self._admin, known)
-            except BatchgateError:
-                continue
-            if changed := [name for name in known if found.get(name) != known[name]]:
-                raise BatchgateError(f"The topic {changed[0]} was deleted, recreated or grown. Start the ledger again")
+        with topic.offset_reader(self._topology) as reader:
+            while not self._stopping.wait(_WATCH_SECONDS):
+                try:
+                    self._measure_backlog(topic.committed_offsets(reader, self._events))
+                except KafkaException:
+                    self._behind = None
+                self._check_topics()
 
-    def _measure_backlog(self) -> None:
-        self._behind, lost = topic.backlog(self._admin, self._topology, self._events)
+    def _check_topics(self) -> None:
+        known = {each.name: each for each in (self._events, self._rows)}
+        try:
+            found = describe_topics(self._admin, known)
+        except BatchgateError:
+            return
+        if changed := [name for name in known if found.get(name) != known[name]]:
+            raise BatchgateError(f"The topic {changed[0]} was deleted, recreated or grown. Start the ledger again")
+
+    def _measure_backlog(self, committed: dict[int, int]) -> None:
+        self._behind, lost = topic.backlog(self._admin, self._events, committed)
         if lost > self._lost:
             self._lost = lost
             _log.error("Retention deleted about %d records of %s before they were counted", lost, self._events.name)

@@ -1,13 +1,15 @@
 """The ledger's own topic and consumer group: making them ready, and starting them again."""
 
 import time
+from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from batchgate.errors import BatchgateError
+from batchgate.kafka import clients
 from batchgate.kafka.connection import REQUEST_TIMEOUT
 from batchgate.kafka.reading import log_bounds
 from batchgate.kafka.topics import TopicInfo, describe_topics
@@ -59,17 +61,20 @@ def ensure_topic(admin: AdminClient, topology: Topology, events: TopicInfo) -> T
     return found
 
 
-def committed_offsets(admin: AdminClient, topology: Topology, events: TopicInfo) -> dict[int, int]:
-    group = ledger_name(topology)
-    request = [ConsumerGroupTopicPartitions(group)]
-    places = (
-        admin.list_consumer_group_offsets(request, request_timeout=REQUEST_TIMEOUT)[group].result().topic_partitions
+def offset_reader(topology: Topology) -> closing[Consumer]:
+    """It joins no group. The admin client's own call crashes librdkafka while the coordinator is starting."""
+    return closing(clients.consumer(topology, {"group.id": ledger_name(topology)}))
+
+
+def committed_offsets(reader: Consumer, events: TopicInfo) -> dict[int, int]:
+    reader.poll(0)
+    places = reader.committed(
+        [TopicPartition(events.name, number) for number in range(events.partitions)], REQUEST_TIMEOUT
     )
-    return {place.partition: place.offset for place in places if place.topic == events.name and place.offset > 0}
+    return {place.partition: place.offset for place in places if place.offset > 0}
 
 
-def backlog(admin: AdminClient, topology: Topology, events: TopicInfo) -> Backlog:
-    committed = committed_offsets(admin, topology, events)
+def backlog(admin: AdminClient, events: TopicInfo, committed: dict[int, int]) -> Backlog:
     bounds = log_bounds(admin, events.name, range(events.partitions))
     # A transaction's marker follows its last event, and is never read.
     behind = sum(max(0, high - 1 - max(low, committed.get(number, 0))) for number, (low, high) in bounds.items())
@@ -99,6 +104,9 @@ def erase(admin: AdminClient, topology: Topology, events: TopicInfo, *, discard_
             f"Retention has deleted the oldest events of {events.name}, so a rebuild would lose their totals. "
             "Export them first, then add --discard-history"
         )
+    with offset_reader(topology) as reader:
+        # This waits for the coordinator, without which deleting the group is not safe either.
+        committed_offsets(reader, events)
     # The group goes first: that fails while an instance runs, before anything has been lost.
     forget_offsets(admin, topology)
     problem = admin.delete_topics([name], request_timeout=REQUEST_TIMEOUT)[name].exception()

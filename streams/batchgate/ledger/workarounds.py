@@ -4,7 +4,6 @@ import asyncio
 import importlib
 import os
 import sys
-import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -23,7 +22,6 @@ else:
     driver = importlib.import_module("faust.transport.drivers.aiokafka")
 
 _FROM_THE_COMMIT = -1
-_SECONDS_BETWEEN_REWINDS = 1.0
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):
@@ -62,7 +60,7 @@ class Consumer(driver.Consumer):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._counted: dict[TP, int] = {}
-        self._rewound_at = 0.0
+        self._turned_away: dict[TP, int] = {}
 
     def _new_consumer_thread(self) -> ConsumerThread:
         return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
@@ -76,13 +74,17 @@ class Consumer(driver.Consumer):
         before: Any = message.checksum
         if before > counted:
             return False
+        self._turned_away.pop(message.tp, None)
         self._counted[message.tp] = max(counted, message.offset)
         return True
 
-    async def rewind(self) -> None:
-        if time.monotonic() > self._rewound_at + _SECONDS_BETWEEN_REWINDS:
+    async def rewind(self, message: Message) -> None:
+        """Seeks once for each run of records that were not admitted."""
+        before: Any = message.checksum
+        same_run = self._turned_away.get(message.tp) == before
+        self._turned_away[message.tp] = message.offset
+        if not same_run:
             await self.perform_seek()
-            self._rewound_at = time.monotonic()
 
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
         """`_new_offset` needs no record of gaps, which would only grow."""
