@@ -63,10 +63,7 @@ class Admission:
         band = self._appraise(entry, item_class) if traits.appraise is not None else 0
 
         window_key = (item_class.name, item.scope, band)
-        window = tenant.windows.get(window_key)
-        if window is None:
-            window = tenant.windows[window_key] = Window(tenant, item_class, window_key)
-        entry.window = window
+        entry.window = window = tenant.windows.get(window_key) or Window(tenant, item_class, window_key)
         window.members += 1
         tenant.count += 1
         tenant.bytes += entry.footprint + ENTRY_OVERHEAD
@@ -149,11 +146,11 @@ class Admission:
         elif entry.error is not None:
             self._readiness.refuse(entry, entry.error)
         else:
-            refusal = self._apply_wish(partition, entry)
+            self._apply_wish(partition, entry)
             sheds = tenant.sheds and self._is_light and not started and not entry.redrive
             if sheds and tenant.settings.when_full == "reject" and entry.key not in partition.awaited:
-                refusal = refusal or self._refusal_if_full(tenant)
-            self._readiness.admit(entry, started=started, refusal=None if started else refusal)
+                entry.doom = entry.doom or self._refusal_if_full(tenant)
+            self._readiness.admit(entry, started=started)
             if sheds and tenant.settings.when_full == "evict":
                 self._evict_if_full(tenant, entry)
         if entry.stage is Stage.DIVERTED and (status := partition.progress.receipts.get(entry.ticket)):
@@ -177,20 +174,22 @@ class Admission:
         intended = ticket in progress.intents
         entry.guarded = idempotent and progress.is_suspect(ticket)
         entry.in_doubt |= intended or entry.guarded or ticket in progress.in_doubt
+        if intended:
+            progress.crashes.set(ticket, progress.crashes.get(ticket) + 1)
         if intended and idempotent:
             progress.intents.remove(ticket)
             progress.in_doubt.add(ticket)
-            progress.crashes.set(ticket, progress.crashes.get(ticket) + 1)
         return intended or entry.attempts > 0 or entry.segment is not None
 
     @staticmethod
-    def _apply_wish(partition: Partition, entry: Entry) -> tuple[Status, Error] | None:
+    def _apply_wish(partition: Partition, entry: Entry) -> None:
         wish = partition.wishes.rows.get(entry.key)
         if wish is None:
-            return None
+            return
         if wish.priority is not None and entry.ticket < wish.priority_before:
             entry.priority = wish.priority
-        return ("cancelled", CANCELLED) if entry.ticket < wish.cancel_before else None
+        if entry.ticket < wish.cancel_before and entry.segment is None:
+            entry.doom = "cancelled", CANCELLED
 
     @staticmethod
     def _refusal_if_full(tenant: Tenant) -> tuple[Status, Error] | None:

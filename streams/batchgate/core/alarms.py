@@ -15,6 +15,9 @@ class Alarms:
         self._numbers: dict[Hashable, int] = {}
         self._counter = count()
 
+    def __len__(self) -> int:
+        return len(self._alarms)
+
     def set(self, key: Hashable, at: float, ring: Callable[[], None], owner: object = None) -> None:
         self.cancel(key)
         number = self._numbers[key] = next(self._counter)

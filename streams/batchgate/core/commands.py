@@ -77,8 +77,8 @@ class Commands:
                 entry.priority = command.priority
                 self._scheduler.rescore(entry)
                 self._readiness.inherit(entry)
-            elif entry.ticket not in partition.progress.intents:
-                self._release.drop(entry, "cancelled", CANCELLED)
+            else:
+                self._release.drop_when_possible(entry, "cancelled", CANCELLED)
         if key not in partition.wishes.rows and len(partition.wishes.rows) >= MAX_WISHES:
             self._context.notice("command_dropped", "warning", partition=partition.number, limit=MAX_WISHES)
             return

@@ -24,7 +24,7 @@ _TENANTS_IN_STATUS = 20
 class _Commit(Struct):
     began_at: float
     flights: list[Flight]
-    freed: dict[Partition, int]
+    partitions: list[Partition]
     last_ones: list[Partition]
     """Partitions whose handover it completes."""
 
@@ -51,7 +51,7 @@ class Commits:
         # What is due soon goes too, so that idle partitions share one transaction.
         chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= now + 1 or p in last_ones]
         self._dispatcher.awaiting_commit = []
-        self._under_way = _Commit(now, flights, {p: p.memory_in_writes for p in chosen}, last_ones)
+        self._under_way = _Commit(now, flights, chosen, last_ones)
         self._last_began_at = now
         context.work.commit = [self._snapshot(partition, clean=partition in last_ones) for partition in chosen]
         if not chosen:
@@ -62,12 +62,12 @@ class Commits:
         commit, context = self._under_way, self._context
         assert commit is not None, "no commit is under way"
         self._under_way = None
-        if commit.freed:
+        if commit.partitions:
             context.commit_time += 0.2 * (min(context.now - commit.began_at, 0.5) - context.commit_time)
-        for partition, freed in commit.freed.items():
+        for partition in commit.partitions:
             if partition.owned:
-                partition.memory_held -= freed
-                context.memory_held -= freed
+                partition.hold(-partition.memory_in_commit)
+                partition.memory_in_commit = 0
                 partition.lease_until = commit.began_at + self._lease + min(context.commit_time, self._lease)
         self._dispatcher.intents_committed(commit.flights)
         return [partition for partition in commit.last_ones if partition.owned]
@@ -75,7 +75,7 @@ class Commits:
     def _snapshot(self, partition: Partition, *, clean: bool) -> Writes:
         context, progress = self._context, partition.progress
         writes, partition.writes = partition.writes, Writes(partition.number, partition.epoch)
-        partition.memory_in_writes = 0
+        partition.memory_in_commit, partition.memory_in_writes = partition.memory_in_writes, 0
         partition.commit_by = float("inf")
         for settled in partition.ended_outside_calls.values():
             writes.events.append(

@@ -9,6 +9,8 @@ from batchgate.topology.policy import LanePolicy
 
 ENTRY_OVERHEAD = 800
 """Bytes that an entry costs beyond its record: its objects, and its places in dictionaries and queues."""
+WINDOW_OVERHEAD = 2400
+"""The same for a window and its tenant. It counts where there are about as many tenants as items."""
 
 
 class Context:

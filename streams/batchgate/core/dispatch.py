@@ -193,7 +193,7 @@ class Dispatcher:
         batch = Batch(*names, cut.entries, context.lane, partition.number, partition.source_topic_id)
         weight = sum([entry.weight for entry in cut.entries])
         charged = max(1e-4, route.controller.model.predict(weight))
-        return Flight(batch, cut, window, route, partition, score, weight, *times, context.now, charged)
+        return Flight(batch, cut, window, route, partition, score, weight, *times, charged)
 
     def _next_id(self) -> str:
         return f"{self._id_prefix}-{next(self._numbers)}"
@@ -256,7 +256,9 @@ class Dispatcher:
 
     def _still_wanted(self, flight: Flight) -> bool:
         window = flight.window
-        if window.tenant.held or window.expiry_missed_at >= flight.cut_at:
+        if window.tenant.held:
+            return False
+        if window.has_doomed and flight.batch.purpose == "send" and any(entry.doom for entry in flight.batch.entries):
             return False
         return all(
             breaker.wait_until <= self._context.now and (not breaker.is_open or breaker in flight.probes)

@@ -99,6 +99,8 @@ class Entry(Struct, eq=False):
     last_setback: int = 0
     """How many calls had started by then. A success among later calls shows that the destination works."""
     segment: bytes | None = None
+    doom: tuple[Status, Error] | None = None
+    """It was cancelled or expired when it could not be dropped. It ends so in place of its next call."""
 
     @property
     def published_at(self) -> int:

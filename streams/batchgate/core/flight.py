@@ -33,7 +33,6 @@ class Flight(Struct, eq=False):
     weight: float
     opened_at: float
     closed_at: float
-    cut_at: float
     charged: float
     """The seconds that its tenant has been charged in advance."""
     probes: list[Breaker] = []

@@ -39,11 +39,16 @@ class Intake:
         """The bytes that one tenant may hold. `reckon` keeps it current."""
         self._refill_share = self.share
         self.parked = 0
+        self._fetch_bytes = self._plenty // 4
+        self._fetch_count = min(_MOST_FETCHED, self._fetch_bytes // ENTRY_OVERHEAD + 1)
+        self._promised = 0
+        """The bytes that the fetches under way may bring."""
 
     def reckon(self, partitions: list[Partition]) -> None:
         limit = self._context.memory_limit
         tenants = sum(len(partition.tenants) for partition in partitions)
         crowded = sum(len(partition.parking) for partition in partitions)
+        self._promised = 2 * self._fetch_bytes * sum(partition.fetch is not None for partition in partitions)
         self.share = min(self._plenty, limit / 2 / max(1, tenants))
         self._refill_share = max(self.share, self._plenty / max(1, crowded))
 
@@ -61,18 +66,20 @@ class Intake:
         """At most one fetch at a time, so that a tenant's records are admitted in log order."""
         if partition.fetch is not None or not partition.active:
             return
-        has_room = self._context.memory_held < self._context.memory_limit
+        held, limit = self._context.memory_held + self._promised, self._context.memory_limit
+        has_room = held < limit
         topic: Literal["input", "control"] = "input"
         if partition.recovering:
             tickets = partition.recovering if has_room and self.parked < self._read_ahead else BitMap64()
             tickets = tickets or self._to_unpark(partition, has_room=has_room)
-        elif partition.redrives and self._context.memory_held < self._context.memory_limit / 2:
+        elif partition.redrives and held < limit / 2:
             topic, tickets = "control", partition.redrives
         else:
             tickets = self._to_unpark(partition, has_room=has_room)
         if tickets:
-            offsets = [ticket % REDRIVE_TICKETS for ticket in islice(tickets, _MOST_FETCHED)]
-            partition.fetch = Fetch(partition.number, partition.epoch, topic, offsets, self._plenty // 4)
+            offsets = [ticket % REDRIVE_TICKETS for ticket in islice(tickets, self._fetch_count)]
+            partition.fetch = Fetch(partition.number, partition.epoch, topic, offsets, self._fetch_bytes)
+            self._promised += 2 * self._fetch_bytes
             self._context.work.fetches.append(partition.fetch)
 
     def fetched(self, partition: Partition, fetch: Fetch, entries: list[Entry], through: int) -> None:
@@ -120,16 +127,12 @@ class Intake:
             if not (crowded and self._park(tenant, entry, share)):
                 held += entry.footprint + ENTRY_OVERHEAD
                 admit(tenant, entry)
-        self._hold(partition, held)
+        partition.hold(held)
 
     def _admit_all(self, partition: Partition, entries: list[Entry]) -> None:
         for entry in entries:
-            self._hold(partition, entry.footprint + ENTRY_OVERHEAD)
+            partition.hold(entry.footprint + ENTRY_OVERHEAD)
             self._admission.admit(partition.tenant(entry.tenant), entry)
-
-    def _hold(self, partition: Partition, size: int) -> None:
-        partition.memory_held += size
-        self._context.memory_held += size
 
     def _park(self, tenant: Tenant, entry: Entry, share: float) -> bool:
         parked, item, partition = tenant.parked, entry.item, tenant.partition
@@ -194,7 +197,7 @@ class Intake:
             room = min((self._refill_share - tenant.bytes) / parked.footprint, tenant.cap - tenant.count)
             if self._runs_low(tenant, parked):
                 room = max(room, min(self._two_batches[0], self._two_batches[1] / parked.footprint, tenant.cap / 2), 1)
-            tickets.update(islice(parked.offsets, int(max(0, min(room, _MOST_FETCHED)))))
+            tickets.update(islice(parked.offsets, int(max(0, min(room, self._fetch_count)))))
         return tickets
 
     def _runs_low(self, tenant: Tenant, parked: Parked) -> bool:

@@ -9,6 +9,8 @@ NOT_SUCCEEDED = 1
 """The low bit of a remembered digest."""
 
 _MAX_WORDS_IN_PAGE = 2**16
+_MIN_PAGE_BYTES = 1024
+"""A smaller page is written again with the next ids. A trickle would else leave a record to recover for each id."""
 
 
 class KnownIds:
@@ -28,6 +30,7 @@ class KnownIds:
         """Keys and values, in turn, that are in `current` and in no page yet."""
         self._era = self._next_page = self._written = 0
         self._started_at = now
+        self._open_page = b""
         ours = sorted((page for page in pages if page.generation == generation), key=lambda p: (p.era, p.number))
         if ours:
             self._era, self._next_page, self._started_at = ours[-1].era, ours[-1].number + 1, ours[-1].started_at
@@ -49,12 +52,13 @@ class KnownIds:
     def write(self, state: dict[str, bytes | None], now: float) -> None:
         for start in range(0, len(self.unwritten), _MAX_WORDS_IN_PAGE):
             words = self.unwritten[start : start + _MAX_WORDS_IN_PAGE]
-            pairs = struct.pack(f"<{len(words)}Q", *words)
+            pairs = self._open_page + struct.pack(f"<{len(words)}Q", *words)
             page = KnownPage(self._generation, self._era, self._next_page, self._started_at, pairs)
             state[state_key("light", KnownPage, f"{self._era % 2}.{self._next_page}")] = encode_state(page)
-            self._next_page += 1
+            self._open_page = pairs if len(pairs) < _MIN_PAGE_BYTES else b""
+            self._next_page += not self._open_page
         self._written += len(self.unwritten) // 2
         self.unwritten.clear()
         if self._written >= self._max_ids or (self._written and now - self._started_at >= self._max_age):
-            self.previous, self.current = self.current, {}
+            self.previous, self.current, self._open_page = self.current, {}, b""
             self._era, self._next_page, self._written, self._started_at = self._era + 1, 0, 0, now

@@ -3,15 +3,20 @@
 from pyroaring import BitMap64
 
 from batchgate.core.entry import Entry
+from batchgate.core.links import companions
 from batchgate.core.partition import Partition
 from batchgate.records.state import StoppedKey
 from batchgate.records.status import Error, error
 
 
 def stop_ahead_of(partition: Partition, order: int, entry: Entry) -> StoppedKey | None:
-    """Only an earlier item's failure holds an entry back."""
+    """Only an earlier item's failure holds an entry back, and not if that item has come back in the entry's unit."""
     owed = partition.stopped.owed.get(order)
-    return partition.stopped.rows[order] if owed is not None and owed.min() < entry.offset else None
+    if owed is None:
+        return None
+    together = {member.offset for member in companions(entry)}
+    first = next((offset for offset in owed if offset not in together), entry.offset)
+    return partition.stopped.rows[order] if first < entry.offset else None
 
 
 def order_stopped(stop: StoppedKey) -> Error:

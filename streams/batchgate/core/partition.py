@@ -114,6 +114,7 @@ class Partition:
         self.writes = Writes(self.number, self.epoch)
         self.ended_outside_calls: dict[tuple[str, str, int], Settled] = {}
         self.memory_in_writes = 0
+        self.memory_in_commit = 0
         """Held by entries that have ended or been diverted, until the transaction that says so has landed."""
         self.commit_by = context.now
         self.lease_until = -inf
@@ -130,6 +131,14 @@ class Partition:
     def retire_if_empty(self, tenant: Tenant) -> None:
         if not tenant.count and tenant.parked is None and self.tenants.get(tenant.name) is tenant:
             del self.tenants[tenant.name]
+
+    def hold(self, size: int) -> None:
+        self.memory_held += size
+        self._context.memory_held += size
+
+    @property
+    def has_uncommitted_endings(self) -> bool:
+        return bool(self.memory_in_writes or self.memory_in_commit)
 
     def changed(self, commit_within: float = 0.0) -> None:
         self.commit_by = min(self.commit_by, self._context.now + commit_within)

@@ -35,13 +35,16 @@ class Patience:
         self._context.alarms.set((waiter, "patience"), at, partial(self._look, waiter, tenant, due), tenant.partition)
 
     def _look(self, waiter: Entry | Unit, tenant: Tenant, due: float) -> None:
+        parked = tenant.parked
         if isinstance(waiter, Unit):
+            is_parked = parked is not None and parked.holds_unit(waiter.key)
             awaited = f"{waiter.size - len(waiter.present)} of the {waiter.size} members of unit {waiter.name!r}"
-            reason = self._reason_to_give_up(tenant, due, "unit_incomplete", awaited)
+            reason = self._reason_to_give_up(tenant, due, "unit_incomplete", awaited, is_parked)
             victims = waiter.members[:1]
         elif missing := links_of(waiter).missing:
+            is_parked = parked is not None and any(map(parked.holds_id, missing))
             awaited = "Prerequisite " + ", ".join(map(repr, missing.values()))
-            reason = self._reason_to_give_up(tenant, due, "prerequisite_missing", awaited)
+            reason = self._reason_to_give_up(tenant, due, "prerequisite_missing", awaited, is_parked)
             victims = [waiter]
         else:
             return
@@ -54,11 +57,11 @@ class Patience:
             assert reason is not None
             self._release.drop(victim, "skipped", reason)
 
-    def _reason_to_give_up(self, tenant: Tenant, due: float, code: str, awaited: str) -> Error | None:
+    def _reason_to_give_up(self, tenant: Tenant, due: float, code: str, awaited: str, is_parked: bool) -> Error | None:
         """Time alone proves nothing: what is awaited may be in the log, unread."""
         partition = tenant.partition
         reading = self._context.now - partition.reading_since >= _SETTLING_TIME
-        if tenant.parked is None and (partition.last_at_end >= due or (partition.at_end and reading)):
+        if not is_parked and (partition.last_at_end >= due or (partition.at_end and reading)):
             return error(code, f"{awaited} had not come after {self._max_wait:g} s, by the end of the log.")
         if tenant.idle == tenant.count and {"memory", "read_ahead", "checkpoint"} & set(partition.paused):
             return error("beyond_read_ahead", f"{awaited} had not come within what the worker may read ahead.")

@@ -29,7 +29,7 @@ from batchgate.core.score import effective_deadline, effective_priority
 from batchgate.core.settlement import Settlement
 from batchgate.core.units import Units
 from batchgate.core.windows import window_of
-from batchgate.records.status import DEAD_STATUSES, Error, Status, error
+from batchgate.records.status import DEAD_STATUSES, Error, error
 
 _MOST_HEIRS = 1000
 """How many entries one arrival may pass its urgency to. It keeps a long chain from costing its length each time."""
@@ -51,8 +51,8 @@ class Readiness:
         self._patience = Patience(context, release)
         self._units = Units(context, release, self._patience)
 
-    def admit(self, entry: Entry, *, started: bool, refusal: tuple[Status, Error] | None = None) -> None:
-        """`started` entries were ready once, for an earlier owner. A `refusal` applies unless the entry is a repeat."""
+    def admit(self, entry: Entry, *, started: bool) -> None:
+        """`started` entries were ready once, for an earlier owner. A `doom` applies unless the entry is a repeat."""
         tenant = window_of(entry).tenant
         partition, item = tenant.partition, entry.item
         entry.tracked = True
@@ -66,7 +66,13 @@ class Readiness:
                 self._release.drop(entry, *verdict)
                 if verdict is SUCCEEDED_BEFORE:
                     self._consider_all(self._units.count_as_present(entry))
+                self._meet_dependants(partition, entry)
                 return
+            # What it follows may have ended just now. See `_unlink` for why that ending must be committed first.
+            if partition.has_uncommitted_endings and (
+                order is not None or item.depends_on or partition.known.get(entry.key) is not None
+            ):
+                entry.guarded = True
             self._chain(partition, entry, order)
         if started and entry.ticket in partition.progress.diverted:
             tenant.idle -= 1
@@ -75,8 +81,8 @@ class Readiness:
             return
         if item.unit is not None:
             self._units.join(entry)
-        if entry.stage is Stage.WAITING and refusal is not None:
-            self._release.drop(entry, *refusal)
+        if entry.stage is Stage.WAITING and entry.doom is not None:
+            self._release.drop_when_possible(entry, *entry.doom)
         if entry.stage is Stage.WAITING and item.depends_on and self._context.is_light and not started:
             self._link_prerequisites(partition, entry, item.depends_on)
         self._meet_dependants(partition, entry)
@@ -93,8 +99,7 @@ class Readiness:
         if entry.item.unit is not None and entry.item.unit_size is not None:
             self._units.join(entry)
         self._release.drop(entry, "rejected", reason)
-        if tenant.partition.known.get(entry.key) == NOT_SUCCEEDED and entry.key not in tenant.partition.latest:
-            self._meet_dependants(tenant.partition, entry)
+        self._meet_dependants(tenant.partition, entry)
 
     def follow_up(self) -> None:
         """Lets go of, or ends, whatever waited for the entries that have ended."""
@@ -166,13 +171,18 @@ class Readiness:
             prerequisite = links.earlier[REVISIONS] if key == entry.key else partition.latest.get(key)
             if prerequisite is not None:
                 self._depend(entry, prerequisite)
-            elif (ending := partition.known.get(key)) is None and key not in partition.blocked.rows:
+                continue
+            ending, blocked = partition.known.get(key), key in partition.blocked.rows
+            if ending is not None and not ending & NOT_SUCCEEDED:
+                continue
+            # A prerequisite that has failed may have been sent again, and be parked.
+            if (ending is None and not blocked) or (tenant.parked is not None and tenant.parked.holds_id(key)):
                 links.missing[key] = name
                 partition.awaited.setdefault(key, {})[entry] = None
                 if tenant.parked is not None:
                     tenant.parked.pull_id(key)
-            elif ending is None or ending & NOT_SUCCEEDED:
-                status = "uncertain" if key in partition.blocked.rows else "finished without success"
+            else:
+                status = "uncertain" if blocked else "finished without success"
                 self._release.drop(entry, "skipped", _prerequisite_failed(name, status))
                 return
         if links.missing:
@@ -246,9 +256,7 @@ class Readiness:
                 "id_blocked", "An earlier revision of this id is uncertain. Resolve it, then redrive this one."
             )
         order = entry.links.order if entry.links else None
-        if order is None or (entry.links and entry.links.earlier[ORDER] is not None):
-            return None
-        stop = ordering.stop_ahead_of(partition, order, entry)
+        stop = None if order is None else ordering.stop_ahead_of(partition, order, entry)
         return ordering.order_stopped(stop) if stop else None
 
     def _unlink(self, partition: Partition, entry: Entry) -> None:

@@ -47,7 +47,7 @@ class Release:
                     self._settlement.end(entry, "uncertain", INTERRUPTED)
         elif self._context.is_light and self._is_heavy(group):
             self._divert(group)
-        elif first.in_doubt and progress.crashes.get(first.ticket) >= CRASHES_UNTIL_DEAD:
+        elif first.guarded and progress.crashes.get(first.ticket) >= CRASHES_UNTIL_DEAD:
             for entry in group:
                 self._settlement.end(entry, "failed", _KILLER)
         elif not self._send_alone_if_suspect(group):
@@ -91,11 +91,21 @@ class Release:
                     self._settlement.end(member, "skipped", unit.failure)
         return True
 
+    def drop_when_possible(self, entry: Entry, status: Status, reason: Error) -> None:
+        """A call under way, or one that the destination has yet to confirm, may still succeed."""
+        window = window_of(entry)
+        if entry.segment is None and (
+            entry.ticket in window.tenant.partition.progress.intents or not self.drop(entry, status, reason)
+        ):
+            entry.doom = status, reason
+            window.has_doomed = True
+
     def watch_expiry(self, entry: Entry) -> None:
         if entry.item.expires is not None and entry.segment is None:
             entry.tracked = True
             at, partition = epoch_seconds(entry.item.expires), window_of(entry).tenant.partition
-            self._context.alarms.set((entry, "expires"), at, partial(self._expire, entry), partition)
+            expire = partial(self.drop_when_possible, entry, "expired", EXPIRED)
+            self._context.alarms.set((entry, "expires"), at, expire, partition)
 
     def _divert(self, group: list[Entry]) -> None:
         tenant = window_of(group[0]).tenant
@@ -109,27 +119,25 @@ class Release:
             if entry.links:
                 entry.links.unit = None
 
-    def _expire(self, entry: Entry) -> None:
-        if not self.drop(entry, "expired", EXPIRED):
-            window_of(entry).expiry_missed_at = self._context.now
-
     def _wake(self, entries: list[Entry], reason: CloseReason) -> None:
-        for entry in entries:
-            expires = entry.item.expires
-            if expires is not None and entry.segment is None and epoch_seconds(expires) <= self._context.now:
-                self.drop(entry, "expired", EXPIRED)
+        if reason != "confirm":
+            for entry in entries:
+                if entry.doom is not None:
+                    self.drop(entry, *entry.doom)
+            if window_of(entries[0]).tenant.partition.progress.crashes:
+                for group in groups([entry for entry in entries if entry.stage is Stage.BACKING_OFF]):
+                    self._send_alone_if_suspect(group)
         entries = [entry for entry in entries if entry.stage is Stage.BACKING_OFF]
-        if not entries or (len(groups(entries)) == 1 and reason != "confirm" and self._send_alone_if_suspect(entries)):
+        if not entries:
             return
         if reason in {"split", "confirm"}:
             self._scheduler.enqueue_cut(Cut(entries, reason))
         else:
-            self._scheduler.requeue(entries, reason)
+            self._scheduler.requeue(entries, "time" if reason == "probe" else reason)
 
     def _send_alone_if_suspect(self, group: list[Entry]) -> bool:
-        if not group[0].in_doubt:
-            return False
-        crashes = window_of(group[0]).tenant.partition.progress.crashes.get(group[0].ticket)
+        counts = window_of(group[0]).tenant.partition.progress.crashes
+        crashes = counts.get(group[0].ticket) if counts else 0
         if crashes >= CRASHES_UNTIL_ALONE:
             self._scheduler.enqueue_cut(Cut(list(group), "split", exclusive=crashes >= CRASHES_UNTIL_EXCLUSIVE))
         return crashes >= CRASHES_UNTIL_ALONE

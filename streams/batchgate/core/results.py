@@ -9,7 +9,7 @@ from batchgate.core.context import Context
 from batchgate.core.dispatch import Dispatcher
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.flight import Flight
-from batchgate.core.links import groups
+from batchgate.core.links import groups, links_of, unit_of
 from batchgate.core.release import Release, unit_failure
 from batchgate.core.replies import (
     Answered,
@@ -108,7 +108,7 @@ class Results:
                     case Continue(progress):
                         self._next_segment(flight, entry, progress)
             if len(group) > 1:
-                self._end_unit_together(flight, group, open_ones)
+                self._end_unit_together(flight, [entry for entry in group if entry.stage is Stage.CALLING], open_ones)
             for entry, (fate, reason) in open_ones.items():
                 if fate is confirm:
                     entry.attempts -= 1
@@ -142,12 +142,19 @@ class Results:
         progress = flight.partition.progress
         entry.segment = progress.segments[entry.ticket] = segment
         entry.attempts = entry.setbacks = 0
-        entry.guarded, entry.in_doubt = True, False
+        entry.guarded, entry.in_doubt, entry.doom = True, False, None
         progress.intents.discard(entry.ticket)
         progress.in_doubt.discard(entry.ticket)
         progress.attempts.set(entry.ticket, 0)
         progress.crashes.set(entry.ticket, 0)
         self._context.alarms.cancel((entry, "expires"))
+        if unit := unit_of(entry):
+            # The others cannot wait for its last segment, so from here on it is a unit of its own.
+            unit.members = [member for member in unit.members if member is not entry]
+            links_of(entry).unit = None
+            progress.unit_sizes.set(entry.ticket, 1)
+            for member in unit.members:
+                progress.unit_sizes.set(member.ticket, len(unit.members))
         self._release.requeue([entry], flight.cut.reason)
 
     def _refused(self, flight: Flight, reply: Refused) -> list[Entry]:
@@ -205,7 +212,7 @@ class Results:
         entries = flight.batch.entries
         again = [entry for entry in entries if self._spend_attempt(flight, entry, reason, counted=False)]
         self._try_again(flight, again, alone=entries[0].accused and len(groups(entries)) == 1)
-        return [entry for entry in entries if entry.status != "succeeded"]
+        return [entry for entry in entries if entry.stage is Stage.CALLING]
 
     def _halve(self, flight: Flight, *, wait: bool) -> None:
         parts = groups(flight.batch.entries)

@@ -62,7 +62,7 @@ class Scheduler:
         for entry in cut.entries:
             entry.stage = Stage.QUEUED
             entry.place = -1
-        window.precut.appendleft(cut)
+        window.precut.append(cut)
         self._offer(window)
 
     def dequeue(self, group: list[Entry]) -> None:
@@ -105,7 +105,7 @@ class Scheduler:
         too_late = self._too_late(window)
         best = window.best(self.scorer, too_late)
         if best is None or (window.precut and not avoid_suspects):
-            cut = window.precut.popleft()
+            cut = window.precut.pop()
             score = self._score(window, cut.entries[0], turn, late=False)
         else:
             score = self._score(window, best[1], turn, late=best[2])

@@ -145,10 +145,7 @@ class Settlement:
         self.count += len(entries)
         tenant.bytes -= held
         tenant.count -= len(entries)
-        window.members -= len(entries)
-        if not window.members:
-            del tenant.windows[window.key]
-            partition.retire_if_empty(tenant)
+        window.leave(len(entries))
 
     def _generation(self, partition: Partition, entry: Entry) -> int:
         return partition.progress.generation if self._context.is_light or not entry.origin else entry.origin.generation

@@ -66,6 +66,4 @@ class Units:
         old, new = window_of(entry), window_of(member)
         entry.window = new
         new.members += 1
-        old.members -= 1
-        if not old.members:
-            del old.tenant.windows[old.key]
+        old.leave(1)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, json
 
+from batchgate.core.context import WINDOW_OVERHEAD
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.links import companions
 from batchgate.core.score import Scorer, effective_deadline
@@ -26,7 +27,7 @@ _WEIGHT_TOLERANCE = 1e-9
 """Sums of fractional weights must not miss their limit by a rounding error."""
 
 
-class Cut(Struct):
+class Cut(Struct, eq=False):
     """Entries for one call."""
 
     entries: list[Entry]
@@ -44,7 +45,7 @@ class Window:
     __slots__ = (
         *("tenant", "item_class", "key", "scope", "envelope", "max_bytes", "surely_light_bytes", "members"),
         *("plain", "ranked", "precut", "stale", "count", "bytes", "weight"),
-        *("opened_at", "closes_at", "closed_at", "reason", "offer", "expiry_missed_at"),
+        *("opened_at", "closes_at", "closed_at", "reason", "offer", "has_doomed"),
     )
 
     def __init__(self, tenant: Tenant, item_class: ItemClass, key: tuple[str, str | None, int]) -> None:
@@ -63,7 +64,7 @@ class Window:
         """Entries with nothing to set them apart, in order of arrival."""
         self.ranked: list[tuple[float, int, bool, Entry]] = []
         """A heap of rank, place, lateness and entry. A unit's first member stands for it."""
-        self.precut: deque[Cut] = deque()
+        self.precut: list[Cut] = []
         """Halves of a refused batch, and others that must travel as they are."""
         self.stale = 0
         """Elements of `plain` and `ranked` whose entries have left or moved."""
@@ -73,7 +74,19 @@ class Window:
         self.reason: CloseReason | None = None
         """Why it has closed. None while it is open."""
         self.offer = 0
-        self.expiry_missed_at = -inf
+        self.has_doomed = False
+        """Some entry has had a `doom`, so batches are checked for one before they go."""
+        tenant.windows[key] = self
+        tenant.partition.hold(WINDOW_OVERHEAD)
+
+    def leave(self, count: int) -> None:
+        """So many members have ended or moved. The window, and perhaps its tenant, goes with the last."""
+        self.members -= count
+        if not self.members:
+            tenant = self.tenant
+            del tenant.windows[self.key]
+            tenant.partition.hold(-WINDOW_OVERHEAD)
+            tenant.partition.retire_if_empty(tenant)
 
     def limit_reached(self) -> CloseReason | None:
         if self.count >= self.item_class.max_items:

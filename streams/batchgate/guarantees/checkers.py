@@ -64,9 +64,9 @@ def no_unsafe_repeat(index: Index) -> Iterator[str]:
             if ending.status == "succeeded" and not effects:
                 yield f"{story} succeeded and never took effect"
         first = story.endings[0] if story.endings else None
-        if first and effects and effects[0].at < story.came_again_at:
-            if first.status not in {"succeeded", "uncertain"} and not first.in_doubt:
-                yield f"{story} took effect, and its outcome is {first.status} ({first.code})"
+        denies = first and first.status not in {"succeeded", "uncertain"} and not first.in_doubt
+        if first and denies and effects and effects[0].at < story.came_again_at:
+            yield f"{story} took effect, and its outcome is {first.status} ({first.code})"
 
 
 def batches_keep_their_limits(index: Index) -> Iterator[str]:
@@ -120,17 +120,17 @@ def _succeeded_before(index: Index, story: Story, name: str, call: Call) -> bool
 
 
 def _overtakings(stories: list[Story]) -> Iterator[str]:
-    """An operator who redrives or replays an item has asked for it to go out of turn."""
-    last: tuple[float, Call, Story] | None = None
+    """An operator who redrives or replays an item has asked for it to go out of turn. One batch is one turn."""
+    last: tuple[float, Story] | None = None
     for story in stories:
         calls = [call for call, _ in story.sends if call.at < story.came_again_at and not call.late]
         if not calls:
             continue
-        if last is not None and calls[0].at < last[0] and not any(call is last[1] for call in calls):
-            yield f"{story} was sent before {last[2]}, which has the same order key, had ended"
+        if last is not None and calls[0].at < last[0] and not any(call is calls[0] for call, _ in last[1].sends):
+            yield f"{story} was sent before {last[1]}, which has the same order key, had ended"
         ended_at = max(calls[-1].at, calls[-1].ended_at or 0.0)
         if last is None or ended_at > last[0]:
-            last = ended_at, calls[-1], story
+            last = ended_at, story
 
 
 def _passed_stops(index: Index, stories: list[Story]) -> Iterator[str]:

@@ -40,11 +40,15 @@ class Operator:
         self.released.add((tenant, order_key))
         self._command(ReleaseKey(tenant, order_key))
 
+    def ask(self, tenant: str, id: str) -> str:
+        request = f"{self._world.random.getrandbits(64):x}"
+        self._command(Explain(tenant, id, request))
+        return request
+
     def explain(self, tenant: str, id: str) -> Explanation:
         """Runs the world until the answer has come."""
         world = self._world
-        request, stored = f"{world.random.getrandbits(64):x}", world.stored(world.partition_of(tenant))
-        self._command(Explain(tenant, id, request))
+        request, stored = self.ask(tenant, id), world.stored(world.partition_of(tenant))
 
         def answers() -> list[Explanation]:
             return [answer for answer in stored.named(Explanation).values() if answer.request == request]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import json
 
-from batchgate.core.context import ENTRY_OVERHEAD
+from batchgate.core.context import ENTRY_OVERHEAD, WINDOW_OVERHEAD
 from batchgate.core.engine import Engine, Positions
 from batchgate.core.replies import Lost, Reply
 from batchgate.core.resume import Assignment
@@ -65,6 +65,7 @@ class Worker:
         """Its open transaction may yet land. Its partitions wait for its return or for the end of its session."""
         if not self.alive:
             return
+        self._note("crashes")
         self._exit()
         if self._transaction is not None and self._world.random.random() < 0.5:
             self._broker.commit(self._transaction)
@@ -79,6 +80,7 @@ class Worker:
     def freeze(self, seconds: float) -> None:
         if self.frozen:
             return
+        self._note(f"freezes for {seconds:.2f} s")
         self._put_off = []
         if seconds > self._timings.session:
             self._clock.after(self._timings.session, self.fence)
@@ -102,6 +104,9 @@ class Worker:
         if partition in self._positions and partition not in self._polls:
             self._polls.add(partition)
             self._post(self._broker.vary(self._timings.hop) + delay, partial(self._poll, partition))
+
+    def _note(self, event: str) -> None:
+        self._world.journal.append((self._clock.now, f"{self.lane} worker {self.name} {event}"))
 
     def _post(self, delay: float, event: Callable[[], object]) -> None:
         self._clock.after(delay, partial(self._handle, event))
@@ -170,6 +175,7 @@ class Worker:
         if positions is None:
             self._post(10 * _LOOK_AGAIN, partial(self._recover, partition, epoch))
         else:
+            self._note(f"takes partition {partition}")
             self._positions[partition] = positions
             self.poll_soon(partition)
 
@@ -177,6 +183,7 @@ class Worker:
         for partition in partitions:
             if partition not in self._positions:
                 self._epochs.pop(partition, None)
+        self._note(f"gives up partitions {partitions}")
         self.engine.revoke(partitions, self._clock.now, self._policy.drain)
 
     def _forget(self, partition: int) -> None:
@@ -207,7 +214,7 @@ class Worker:
             positions.input = log.start
             engine.truncated(partition, epoch, log.start, now)
         room = engine.context.memory_limit / 4 / len(self._positions)
-        most = min(self._timings.poll_records, int(room / ENTRY_OVERHEAD) + 1)
+        most = min(self._timings.poll_records, int(room / (ENTRY_OVERHEAD + WINDOW_OVERHEAD)) + 1)
         messages, positions.input = log.read(positions.input, most, room)
         entries = self._world.decoder.decode(messages, "source" if self.lane == "light" else "heavy")
         engine.arrived(partition, epoch, entries, positions.input, now, at_end=positions.input >= log.end)

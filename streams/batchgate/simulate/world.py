@@ -63,6 +63,8 @@ class World:
         self.inputs: list[Input] = []
         self.generations: dict[int, int] = {}
         self.notices: list[Notice] = []
+        self.journal: list[tuple[float, str]] = []
+        """What befell the workers, and when."""
         self.peak_memory = 0
 
     @property
