@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import secrets
 import signal
 import sys
 from pathlib import Path
@@ -61,7 +62,8 @@ def command(
         topology = load_topology(topology_file)
         worker = Worker(lane_policy(topology, lane or "light"), instance, observed=observed or http is not None)
         passed_on = [str(topology_file), "--log-level", log_level]
-        passed_on += (["--instance", instance] if instance else []) + (["--observed"] if http else [])
+        # With a name that lasts as long as its parent, a heavy lane that is started again takes over at once.
+        passed_on += ["--instance", instance or secrets.token_hex(6), *(["--observed"] if http else [])]
         heavy = HeavyLane(passed_on, worker) if lane is None else None
         _stop_on_signals(worker, heavy)
         if parent is not None:

@@ -4,7 +4,8 @@ Records come through other consumers, by assignment. So no pause can outlive a r
 poll, and partitions that stay go on working while others drain.
 """
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from itertools import count
 from threading import Event
 
@@ -18,6 +19,11 @@ from batchgate.topology.policy import LanePolicy
 _SESSION_MS = 10_000
 _LAST_COMMIT_TIME = 15.0
 """How long a handover waits, beyond the drain, for its last transaction."""
+LEAVING_TIME = 10.0
+"""A member cannot leave in the middle of a rebalance, which lasts as long as the slowest member's drain."""
+NAME_TAKEN = (
+    "Another process has joined the group under this worker's name. Each running worker needs its own --instance."
+)
 
 
 def session_timeout(policy: LanePolicy) -> float:
@@ -31,8 +37,8 @@ class Membership:
         instance: str | None,
         *,
         on_assign: Callable[[dict[int, int]], None],
-        on_revoke: Callable[[list[int], float, Event], None],
-        on_lose: Callable[[list[int]], None],
+        on_revoke: Callable[[dict[int, int], float, Event], None],
+        on_lose: Callable[[dict[int, int]], None],
     ) -> None:
         """The callbacks run on this class's thread."""
         self._shell = shell
@@ -49,7 +55,8 @@ class Membership:
             "topic.metadata.refresh.interval.ms": 5000,
         }
         fixed: dict[str, object] = {"group.id": shell.names.group(shell.lane), "enable.partition.eof": False}
-        if kafka.get("group.protocol") != "consumer":
+        self._is_classic = kafka.get("group.protocol") != "consumer"
+        if self._is_classic:
             heartbeat = min(500, int(session_timeout(shell.policy) * 250))
             defaults |= {"session.timeout.ms": _SESSION_MS, "heartbeat.interval.ms": heartbeat}
             fixed["partition.assignment.strategy"] = "cooperative-sticky"
@@ -79,20 +86,24 @@ class Membership:
             self._renew_credentials()
             if message is not None and (problem := message.error()) is not None:
                 self._report(problem)
-        # A static member does not leave on closing, and its partitions would idle until its session ended.
+        self._leave()
+
+    def _leave(self) -> None:
+        """A static member does not leave on closing, and its partitions would idle until its session ended."""
+        consumer, give_up_at = self._consumer, time.monotonic() + LEAVING_TIME
         consumer.unsubscribe()
-        for _ in range(20):
-            consumer.poll(0.02)
-            if not consumer.assignment():
-                break
-        consumer.poll(0.05)
+        # Only the classic protocol gives the member id up.
+        while consumer.assignment() or (self._is_classic and consumer.memberid()):
+            if time.monotonic() > give_up_at:
+                return
+            consumer.poll(0.01)
         consumer.close()
 
     def _report(self, problem: KafkaError) -> None:
-        if problem.fatal() or problem.code() == KafkaError.FENCED_INSTANCE_ID:
-            raise BatchgateError(
-                f"The group has put this worker out: {problem.str()}. Each running worker needs its own --instance."
-            )
+        # The client gives every fatal error one code, so only the text tells that a namesake is the cause.
+        if problem.fatal() or problem.code() in {KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID}:
+            namesake = "instance" in problem.str()
+            raise BatchgateError(NAME_TAKEN if namesake else f"The group has put this worker out: {problem.str()}")
         if problem.code() in {KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED}:
             raise BatchgateError(f"{problem.str()}. `batchgate doctor` lists the permissions that a worker needs.")
         log.warning("group_trouble", detail=problem.str())
@@ -110,20 +121,36 @@ class Membership:
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         """Nobody else gets the partitions until this returns."""
-        numbers = [place.partition for place in partitions if place.partition in self._shell.epochs]
-        if numbers and not self._shell.closing.is_set():
+        epochs = self._epochs_of(partitions)
+        if epochs and not self._shell.closing.is_set():
+            log.info("partitions_revoked", partitions=sorted(epochs))
             released = Event()
             self._renew_credentials()
-            self._on_revoke(numbers, self._drain, released)
-            if released.wait(self._drain + _LAST_COMMIT_TIME):
-                log.info("partitions_released", partitions=numbers)
-                return
+            self._on_revoke(epochs, self._drain, released)
+            give_up_at = time.monotonic() + self._drain + _LAST_COMMIT_TIME
+            while not released.wait(0.1):
+                self._renew_credentials()
+                if self._credentials is None or time.monotonic() > give_up_at or self._shell.closing.is_set():
+                    break
+            else:
+                log.info("partitions_released", partitions=sorted(epochs))
+                self._disown(epochs)
         self._lost(consumer, partitions)
 
     def _lost(self, _: Consumer, partitions: list[TopicPartition]) -> None:
-        numbers = [place.partition for place in partitions if self._shell.epochs.pop(place.partition, None)]
-        if numbers:
-            log.warning(
-                "partitions_lost", partitions=numbers, detail="The group no longer counts them as this worker's."
-            )
-            self._on_lose(numbers)
+        if epochs := self._epochs_of(partitions):
+            if not self._shell.closing.is_set():
+                detail = "The group has given up on this worker, which was frozen, starved or cut off from Kafka."
+                log.warning("partitions_lost", partitions=sorted(epochs), detail=detail)
+            # The core hears first. A commit that leaves disowned partitions out is reported as landed, and a core
+            # that still had them would start calls whose intents were never written.
+            self._on_lose(epochs)
+            self._disown(epochs)
+
+    def _epochs_of(self, partitions: list[TopicPartition]) -> dict[int, int]:
+        owned = self._shell.epochs
+        return {place.partition: owned[place.partition] for place in partitions if place.partition in owned}
+
+    def _disown(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            del self._shell.epochs[number]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from confluent_kafka import KafkaException, TopicPartition
@@ -17,6 +18,8 @@ from batchgate.kafka.topics import TopicInfo, describe_topics, ensure_topics, to
 from batchgate.records.state import Checkpoint, StoredState
 
 _RETRY_INTERVAL = 1.0
+_PATIENCE = 3.0
+"""After this long with no progress, the log says why, and partitions assigned meanwhile get their turn."""
 
 
 class Recovery:
@@ -62,7 +65,8 @@ class Recovery:
         except (KafkaException, ReadStalled) as trouble:
             log.warning("recovery_delayed", partitions=numbers, detail=str(trouble))
             return []
-        self._shell.post(lambda now: [self._on_recovered(assignment, now) for assignment in assignments])
+        for assignment in assignments:
+            self._shell.post(partial(self._on_recovered, assignment))
         return numbers
 
     def _topics(self) -> dict[str, TopicInfo]:
@@ -87,7 +91,7 @@ class Recovery:
         places = self._consumer.committed([TopicPartition(shell.input_topic, number) for number in epochs], timeout=10)
         if trouble := next((place.error for place in places if place.error), None):
             raise KafkaException(trouble)
-        values = read_state(self._consumer, names.state, epochs, interrupted=shell.closing.is_set, patience=20)
+        values = read_state(self._consumer, names.state, epochs, interrupted=shell.closing.is_set, patience=_PATIENCE)
         bounds = log_bounds(self._admin, shell.input_topic, epochs)
         control_bounds = log_bounds(self._admin, names.control, epochs) if shell.lane == "light" else {}
         stored = {number: StoredState(shell.lane, values[number]) for number in epochs}

@@ -39,7 +39,9 @@ class Shell:
         self.post = self.errands.put
         self.closing = Event()
         self.epochs: dict[int, int] = {}
-        """The partitions that the group has given this worker, each with the number of that assignment."""
+        """The partitions that the group has given, each with its assignment's number. Only `Membership` changes it."""
+        self.failure: BaseException | None = None
+        """What has ended one of the threads."""
         self._epoch_offset = time.time() - time.monotonic()
 
     def now(self) -> float:
@@ -55,17 +57,11 @@ class Shell:
             except Interrupted:
                 pass
             except BaseException as failure:
-                self.fail(failure)
+                self.failure = self.failure or failure
 
         thread = Thread(target=guarded, name=name, daemon=True)
         thread.start()
         return thread
-
-    def fail(self, failure: BaseException) -> None:
-        def raise_it(_: float) -> None:
-            raise failure
-
-        self.post(raise_it)
 
     def rest(self, seconds: float) -> None:
         if self.closing.wait(seconds):

@@ -12,6 +12,7 @@ from batchgate.codecs.copies import copy_headers, dead_letter
 from batchgate.core.work import Writes
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
+from batchgate.kafka.membership import NAME_TAKEN
 from batchgate.kafka.shell import Shell, log
 from batchgate.observe.catalogue import TRANSACTION_TIME, TRANSACTIONS
 
@@ -51,6 +52,8 @@ class Transactions:
             "retry.backoff.ms": 1,
             "retry.backoff.max.ms": 250,
             "linger.ms": 20,
+            # Each failure is logged here. The client would add several errors of its own to every rebalance.
+            "log_level": 0,
         }
         self._producer = producer = clients.producer(shell.topology, {"transactional.id": self._id}, defaults)
         try:
@@ -72,7 +75,7 @@ class Transactions:
             began_at, committing = time.monotonic(), False
             try:
                 credentials = self._credentials()
-                commit = [writes for writes in commit if shell.epochs.get(writes.partition) == writes.epoch]
+                commit = self._still_owned(commit)
                 if not commit:
                     return
                 if credentials is None:
@@ -84,13 +87,17 @@ class Transactions:
             except _NotAMember:
                 pass
             except KafkaException as failure:
-                if not self._abort(failure.args[0]) and committing and self._has_landed(commit[0]):
+                self._abort(failure.args[0])
+                if committing and self._has_landed(commit):
                     break
             failures += 1
             shell.rest(min(0.01 * 2 ** min(failures, 7), 1))
         shell.metrics.series(TRANSACTIONS, "committed").inc()
         shell.metrics.series(TRANSACTION_TIME).observe(time.monotonic() - began_at)
         shell.metrics.committed(commit)
+
+    def _still_owned(self, commit: list[Writes]) -> list[Writes]:
+        return [writes for writes in commit if self._shell.epochs.get(writes.partition) == writes.epoch]
 
     def _write(self, commit: list[Writes], credentials: object) -> None:
         shell, producer, names = self._shell, self._producer, self._shell.names
@@ -145,34 +152,37 @@ class Transactions:
                 log.warning("broker_slow", detail=failure.args[0].str())
                 self._shell.rest(0.05)
 
-    def _abort(self, problem: KafkaError) -> bool:
-        """False if the producer had to be replaced, which leaves open whether a commit under way has landed."""
+    def _abort(self, problem: KafkaError) -> None:
         self._shell.metrics.series(TRANSACTIONS, "aborted").inc()
         log.warning("transaction_aborted", detail=problem.str())
         if problem.code() in _FORBIDDEN:
             raise BatchgateError(f"{problem.str()}. `batchgate doctor` lists the permissions that a worker needs.")
+        if problem.code() == KafkaError.FENCED_INSTANCE_ID:
+            raise BatchgateError(NAME_TAKEN)
         if problem.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             log.error("record_too_large", detail="A topic's max.message.bytes is too low. Run `batchgate doctor`.")
         if not problem.fatal():
             with suppress(KafkaException):
                 self._insist(lambda: self._producer.abort_transaction(_STEP_TIMEOUT))
                 self._look_up_topics()
-                return True
+                return
         # If another process has this worker's name, the group is about to say so. Fencing it back would help neither.
         self._shell.rest(1)
         self.begin_session()
-        return False
 
-    def _has_landed(self, writes: Writes) -> bool:
+    def _has_landed(self, commit: list[Writes]) -> bool:
+        """A commit that ended in an error may have landed all the same. The group's offsets tell."""
         shell = self._shell
+        asked = [TopicPartition(shell.input_topic, writes.partition) for writes in commit]
         consumer = clients.consumer(shell.topology, {"group.id": shell.names.group(shell.lane)})
         try:
             while True:
                 with suppress(KafkaException):
-                    place = consumer.committed([TopicPartition(shell.input_topic, writes.partition)], _STEP_TIMEOUT)[0]
-                    if not place.error:
-                        # Another owner's commit can have the same number only if this worker has lost the partition.
-                        return (place.metadata or "").rstrip("\0") == writes.metadata
+                    places = consumer.committed(asked, _STEP_TIMEOUT)
+                    if not any(place.error for place in places):
+                        found = {place.partition: (place.metadata or "").rstrip("\0") for place in places}
+                        # A partition that has gone to another worker holds that worker's numbers.
+                        return any(found[writes.partition] == writes.metadata for writes in self._still_owned(commit))
                 shell.rest(0.2)
         finally:
             consumer.close()

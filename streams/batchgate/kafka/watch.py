@@ -1,4 +1,4 @@
-"""Looks at the cluster now and then: at the lag of groups downstream, and at this worker's own backlog."""
+"""Looks at the cluster now and then: at its topics, at the lag of groups downstream, and at this worker's backlog."""
 
 from contextlib import closing
 from functools import partial
@@ -10,9 +10,11 @@ from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.reading import log_bounds, read_to_end
 from batchgate.kafka.shell import Shell, log
+from batchgate.kafka.topics import describe_topics
 from batchgate.observe.catalogue import BACKLOG, OLDEST_ITEM
 
 _INTERVAL = 1.0
+_TOPICS_INTERVAL = 2.0
 _AGE_EVERY = 10
 
 
@@ -22,6 +24,23 @@ class Watch:
         self._admin = admin
         self.progress: dict[int, tuple[int, int, int]] = {}
         """For each partition: the lowest unfinished offset, the position, and how many are unfinished."""
+
+    def watch_topics(self) -> None:
+        """A consumer goes on from its old offset in a new topic of the same name, and says nothing."""
+        shell = self._shell
+        ids: dict[str, str] = {}
+        while True:
+            try:
+                topics = describe_topics(self._admin, [shell.input_topic, shell.names.state])
+            except BatchgateError as trouble:
+                log.debug("topics_unknown", detail=str(trouble))
+                topics = {}
+            for name, topic in topics.items():
+                if ids.setdefault(name, topic.id) != topic.id:
+                    raise BatchgateError(
+                        f"The topic {name} was recreated while this worker ran, and its records are gone."
+                    )
+            shell.rest(_TOPICS_INTERVAL)
 
     def watch_lag(self) -> None:
         """Pressure rises from nothing at half of `max_lag` to the most at `max_lag`."""

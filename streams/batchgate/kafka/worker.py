@@ -16,7 +16,7 @@ from batchgate.kafka import clients
 from batchgate.kafka.budget_log import BudgetLog
 from batchgate.kafka.caller import Caller
 from batchgate.kafka.feeds import ControlFeed, InputFeed
-from batchgate.kafka.membership import Membership, session_timeout
+from batchgate.kafka.membership import LEAVING_TIME, Membership, session_timeout
 from batchgate.kafka.recovery import Recovery
 from batchgate.kafka.refetch import Refetcher
 from batchgate.kafka.shell import Shell, log
@@ -29,6 +29,7 @@ _LONGEST_SLEEP = 0.2
 _STUCK_AFTER = 60.0
 _SAMPLE_INTERVAL = 0.5
 _LAST_COMMIT_TIME = 10.0
+_CLOSING_TIME = 3.0
 _MOST_ERRANDS = 200
 
 
@@ -46,7 +47,9 @@ class Worker:
         self._ready = False
         self._stop_by: float | None = None
         self._handovers: list[tuple[set[int], Event]] = []
-        self._leaving: set[int] = set()
+        self._revoked: dict[int, int] = {}
+        """Each partition's last epoch that has been revoked or lost."""
+        self._refusal: BatchgateError | None = None
         self._awaiting_replay: dict[int, int] = {}
         self._credit_granted_at = self._sampled_at = 0.0
 
@@ -70,20 +73,24 @@ class Worker:
         finally:
             self._shell.closing.set()
             self._caller.stop()
-            give_up_at = time.monotonic() + 3
+            give_up_at = time.monotonic() + _CLOSING_TIME
+            threads[0].join(LEAVING_TIME if self._ready else 0)
             for thread in threads:
                 thread.join(max(0.0, give_up_at - time.monotonic()))
+        if self._refusal is not None:
+            raise self._refusal
         log.info("stopped")
 
     def _start(self) -> list[Thread]:
+        """The first thread is the membership's."""
         shell = self._shell
         admin = clients.admin(shell.topology)
         self._membership = Membership(
             shell,
             self._instance,
             on_assign=lambda epochs: self._recovery.recover(epochs),
-            on_revoke=lambda numbers, drain, done: shell.post(lambda now: self._hand_over(numbers, drain, done, now)),
-            on_lose=lambda numbers: shell.post(lambda now: self._lose(numbers, now)),
+            on_revoke=lambda epochs, drain, done: shell.post(lambda now: self._hand_over(epochs, drain, done, now)),
+            on_lose=lambda epochs: shell.post(lambda now: self._lose(epochs, now)),
         )
         self._recovery = Recovery(shell, admin, self._recovered)
         self._transactions = Transactions(shell, self._name, self._membership.credentials)
@@ -91,6 +98,7 @@ class Worker:
         self._control = ControlFeed(shell) if shell.lane == "light" else None
         self._budget_log = BudgetLog(shell) if shell.topology.has_budget else None
         self._caller, self._watch = Caller(shell, self._destinations), Watch(shell, admin)
+        shell.spawn("topics", self._watch.watch_topics)
         if shell.topology.backpressure.lag:
             shell.spawn("lag", self._watch.watch_lag)
         if self._observed:
@@ -117,6 +125,13 @@ class Worker:
                     errands.get_nowait()(shell.now())
             except Empty:
                 pass
+            except BatchgateError as refusal:
+                # The core will not go on with some partition. The calls under way can still end and be committed.
+                self._refusal = self._refusal or refusal
+                log.error("cannot_go_on", detail=str(refusal))
+                self._begin_stopping(shell.now())
+            if shell.failure is not None:
+                raise shell.failure
             now = shell.now()
             work = engine.step(now)
             wake_at = work.wake_at
@@ -143,8 +158,6 @@ class Worker:
             routine = notice.event == "concurrency_changed" and notice.fields["reason"] == "healthy"
             getattr(log, "debug" if routine else notice.level)(notice.event, **notice.fields)
         if work.released:
-            for number in work.released:
-                self._shell.epochs.pop(number, None)
             self._let_go(work.released)
 
     def _look_around(self, now: float) -> None:
@@ -165,7 +178,7 @@ class Worker:
 
     def _recovered(self, assignment: Assignment, now: float) -> None:
         number, epoch = assignment.partition, assignment.epoch
-        if self._shell.epochs.get(number) != epoch or number in self._leaving or self._stop_by is not None:
+        if self._shell.epochs.get(number) != epoch or self._revoked.get(number) == epoch or self._stop_by:
             return
         positions = self._engine.assign(assignment, now)
         if positions is None:
@@ -179,17 +192,17 @@ class Worker:
         if self._control is not None:
             self._control.follow(number, epoch, positions.control)
 
-    def _hand_over(self, numbers: list[int], drain: float, done: Event, now: float) -> None:
-        self._leaving.update(numbers)
-        self._handovers.append((set(numbers), done))
-        self._engine.revoke(numbers, now, drain)
+    def _hand_over(self, epochs: dict[int, int], drain: float, done: Event, now: float) -> None:
+        self._revoked |= epochs
+        self._handovers.append((set(epochs), done))
+        self._engine.revoke(epochs, now, drain)
 
-    def _lose(self, numbers: list[int], now: float) -> None:
-        self._engine.lose(numbers, now)
-        self._let_go(numbers)
+    def _lose(self, epochs: dict[int, int], now: float) -> None:
+        self._revoked |= epochs
+        self._engine.lose(epochs, now)
+        self._let_go(list(epochs))
 
     def _let_go(self, numbers: list[int]) -> None:
-        self._leaving.difference_update(numbers)
         for number in numbers:
             self._input.stop(number)
             if self._control is not None:
