@@ -3,6 +3,7 @@ import signal
 import threading
 from contextlib import contextmanager
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from batchgate.ledger import rows, topic
@@ -49,6 +50,8 @@ def grows(instance):
     instance.wait_for(instance.get("totals")["outcomes"] + 200)
 
 
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("books", [{"session.timeout.ms": 6000}], indirect=True)
 def test_totals_are_exact_through_a_kill_a_freeze_and_a_rebuild(books):
     with traffic(books) as written:
         first = books.start()

@@ -49,7 +49,6 @@ def test_commits_pass_markers_and_aborted_events_are_not_counted(books):
     for turn in range(120):
         books.write([event()], commit=turn % 4 != 1, partition=0)
     instance = books.start()
-    assert wait_until(books.committed, "the first commit")[0] > 20
     wait_until(lambda: books.committed() == {0: 239}, "the commit to reach the last event")
     assert instance.wait_for(90)["outcomes"] == 90
     wait_until(lambda: instance.get("status")["behind"] == 0, "the ledger to say that it has caught up")

@@ -78,6 +78,7 @@ def test_csv_is_cut_only_between_records(tmp_path_factory, rows, ending, delimit
     [
         b'\xef\xbb\xbf"sku",name\r\n1,5" pipe\r\n2,',
         b'sku;name\n1;"5"" pipe"\n2;\n',
+        b'sku, name\n1, "5"" pipe"\n2, \n',
         b'sep=|\nsku|name\n1|5" pipe\n2|\n',
         b'Stock report\n\nsku,name\n\n1,5" pipe\n,\n2,\n\n',
         b'Stock report,,\n,,\n sku , name ,\n1,5" pipe,\n2,,\n',
@@ -95,6 +96,7 @@ def test_csv_as_people_save_it_gives_the_same_rows(recorder, saved):
         ("a.csv", "a,b\n1,2\n".encode("utf-16-le"), "ref_unreadable", "UTF-16"),
         ("a.csv", b"a,b\n1,2\n1,2,3\n", "ref_unreadable", "Line 3 of the stored file has 3 cells"),
         ("a.csv", b"a,b\n1,2\n1", "ref_unreadable", "Line 3 of the stored file has 1 cells"),
+        ("a.csv", b"a,b,c\nx,y,1\nTotal,,1\n", "ref_unreadable", "is a total"),
         ("a.csv", b"a,a\n1,2\n", "ref_unreadable", "'a' twice"),
         ("a.csv", b'a,b\n1,"2\n3,4\n', "ref_unreadable", "unclosed quote"),
         ("a.csv", b'a,b\n1,"2\n' + b"3,4\n" * 100, "too_large", "never closed"),

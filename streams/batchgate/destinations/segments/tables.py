@@ -14,6 +14,7 @@ _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 50
 _SAMPLE_BYTES = 2**18
 _DECLARED_DELIMITER = re.compile(r"sep=([^\w\s\"]|\t)\s*\Z")
+_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 # The module's own limit is 128 KiB. `Lines` bounds a record by the segment's size.
 csv.field_size_limit(2**31 - 1)
@@ -23,6 +24,8 @@ class Layout(Struct, frozen=True, array_like=True):
     delimiter: str
     wide: bool
     """Whether rows have several cells, in which case a row with one cell above the header is a title."""
+    spaced: bool = False
+    """Whether a space follows every delimiter, and so is no part of the next cell."""
 
 
 def find_layout(lines: Lines) -> Layout:
@@ -47,12 +50,14 @@ def find_layout(lines: Lines) -> Layout:
         return agreed if header_is_wide or wide_rows * 3 > len(sample) else (0, 0)
 
     delimiter = max(_DELIMITERS, key=agreement)
-    return Layout(delimiter, wide=agreement(delimiter) != (0, 0))
+    later_cells = [cell for row in csv.reader(sample, delimiter=delimiter) for cell in row[1:] if cell]
+    spaced = all(cell.startswith(" ") for cell in later_cells)
+    return Layout(delimiter, wide=agreement(delimiter) != (0, 0), spaced=spaced and bool(later_cells))
 
 
 def _records(lines: Lines, layout: Layout) -> Iterator[list[str]]:
     try:
-        for cells in csv.reader(lines, delimiter=layout.delimiter, strict=True):
+        for cells in csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.spaced, strict=True):
             lines.record_start = lines.offset
             if cells and (cells[0].strip() or any(map(str.strip, cells))):
                 yield cells
@@ -80,8 +85,11 @@ def read_header(lines: Lines, layout: Layout) -> list[str]:
 def read_rows(lines: Lines, layout: Layout, header: list[str]) -> Iterator[bytes]:
     width = len(header)
     encode = json.Encoder().encode
+    cells: list[str] = []
     for cells in _records(lines, layout):
         # A short row may be the end of a file that was cut off, so it is not padded.
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
             raise lines.unreadable(f"has {len(cells)} cells, and the header has {width}")
         yield encode(dict(zip(header, cells, strict=False)))
+    if cells and _TOTAL.fullmatch(cells[0]) and not all(cells[:width]):
+        raise lines.unreadable("ends a table whose last row is a total, not a record. Remove that row")
