@@ -51,7 +51,8 @@ def test_each_toml_block_in_the_docs_is_a_topology_or_part_of_one(block, set_var
         (tmp_path / schema).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(min((ROOT / "schemas").glob("item*.avsc")), tmp_path / schema)
     document = tomllib.loads(block)
-    rest = {"name": "example"}
+    rules = document.get("source", {}).get("rules", [])
+    rest = {"name": "example", "classes": {rule["class"]: {} for rule in rules if "class" in rule}}
     if "bootstrap" not in document.get("kafka", {}):
         rest["kafka"] = {"bootstrap.servers": "127.0.0.1:9092"}
     if document.get("destination", {}).get("kind", "http") == "http":

@@ -32,15 +32,19 @@ class TenantFigures:
 class Figures:
     tenants: defaultdict[str, TenantFigures] = field(default_factory=lambda: defaultdict(TenantFigures))
     close_reasons: Counter[str] = field(default_factory=Counter)
-    rates: deque[float] = field(default_factory=lambda: deque([0.0], _HISTORY))
-    latencies: deque[float] = field(default_factory=lambda: deque([0.0], _HISTORY))
-    limits: deque[float] = field(default_factory=lambda: deque([0.0], _HISTORY))
+    rates: deque[float] = field(default_factory=lambda: deque(maxlen=_HISTORY))
+    latencies: deque[float] = field(default_factory=lambda: deque(maxlen=_HISTORY))
+    limits: deque[float] = field(default_factory=lambda: deque(maxlen=_HISTORY))
     paused: list[str] = field(default_factory=list)
     pauses: int = 0
 
     @property
     def finished(self) -> int:
         return sum(tenant.finished for tenant in self.tenants.values())
+
+
+def _latest(history: deque[float]) -> float:
+    return history[-1] if history else 0.0
 
 
 class Watcher:
@@ -67,12 +71,12 @@ class Watcher:
         self._totals.append((time.monotonic(), figures.finished))
         (then, before), (now, after) = self._totals[0], self._totals[-1]
         figures.rates.append((after - before) / (now - then))
-        figures.latencies.append(max(self._durations, default=figures.latencies[-1]))
+        figures.latencies.append(max(self._durations, default=_latest(figures.latencies)))
         self._durations.clear()
         metrics = text_string_to_metric_families(self._get("/metrics") or "")
         light = [sample for metric in metrics for sample in metric.samples if sample.labels.get("lane") == "light"]
         limits = (sample.value for sample in light if sample.name == CONCURRENCY.name)
-        figures.limits.append(max(limits, default=figures.limits[-1]))
+        figures.limits.append(max(limits, default=_latest(figures.limits)))
         figures.paused = [each.labels["reason"] for each in light if each.name == PAUSED.name and each.value]
         pauses = sum(sample.value for sample in light if sample.name == PAUSES.name)
         figures.pauses = max(figures.pauses, int(pauses))

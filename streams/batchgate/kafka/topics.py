@@ -2,16 +2,24 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Literal
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import AdminClient, ConfigResource, NewPartitions, NewTopic, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+    ResourceType,
+)
 from msgspec import Struct
 
 from batchgate.errors import BatchgateError
 from batchgate.kafka.clients import MAX_RECORD_BYTES, MAX_WRITE_BYTES
 from batchgate.kafka.connection import REQUEST_TIMEOUT, connect
+from batchgate.kafka.reading import list_offsets
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
 
@@ -176,7 +184,7 @@ def _await_topics(admin: AdminClient, specs: list[TopicSpec]) -> dict[str, Topic
     give_up = time.monotonic() + REQUEST_TIMEOUT
     while specs:
         found = describe_topics(admin, (spec.name for spec in specs))
-        late = [spec.name for spec in specs if spec.name not in found or found[spec.name].partitions < spec.partitions]
+        late = [spec.name for spec in specs if not _is_served(admin, spec, found.get(spec.name))]
         if not late:
             return found
         if time.monotonic() > give_up:
@@ -185,7 +193,20 @@ def _await_topics(admin: AdminClient, specs: list[TopicSpec]) -> dict[str, Topic
     return {}
 
 
+def _is_served(admin: AdminClient, spec: TopicSpec, topic: TopicInfo | None) -> bool:
+    """A partition shows in the metadata before its leader takes requests."""
+    if topic is None or topic.partitions < spec.partitions:
+        return False
+    try:
+        list_offsets(admin, spec.name, range(spec.partitions), OffsetSpec.latest())  # type: ignore[no-untyped-call]
+    except KafkaException:
+        return False
+    return True
+
+
 def _results(answers: Mapping[str, Future[Any]], verb: str, harmless: int | None = None) -> dict[str, Any]:
+    # A client that is dropped while an answer is pending hangs the process at exit.
+    wait(answers.values())
     results = {}
     for name, answer in answers.items():
         try:
