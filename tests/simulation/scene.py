@@ -10,6 +10,8 @@ from batchgate.records.item import Item
 from batchgate.simulate import ModelDestination, Timings, World
 from batchgate.topology.load import parse_topology
 
+IDEMPOTENT = "[destination]\nidempotent = true"
+
 
 def topology_of(tables):
     tables = tomllib.loads(tables) if isinstance(tables, str) else tables
@@ -54,6 +56,10 @@ class Scene(World):
         self.drain(within)
         self.run(1)
         require(self.history(), without=without)
+
+    def finish_and_crash(self):
+        self.finish()
+        self.kill_and_restart()
 
     @property
     def calls(self):

@@ -41,10 +41,6 @@ class Breaker:
         self._strikes: set[Hashable] = set()
 
     @property
-    def admits(self) -> bool:
-        return self._context.now >= self.wait_until and not self.probing
-
-    @property
     def blames_destination(self) -> bool:
         """The items that it holds may yet be the guilty ones, so only other items can clear the destination."""
         return self.is_open and self.cause in {"failing", "losing"}
@@ -69,10 +65,13 @@ class Breaker:
         self.cause, self.detail = cause, detail
         self.is_open = self.is_open or cause != "throttled"
 
-    def strike(self, suspect: Hashable) -> bool:
-        """Counts an item that has failed. True once the destination is the likelier culprit."""
-        if len(self._strikes) < STRIKES:
+    def strike(self, suspect: Hashable) -> None:
+        """Counts an item that has failed."""
+        if not self.has_all_strikes:
             self._strikes.add(suspect)
+
+    @property
+    def has_all_strikes(self) -> bool:
         return len(self._strikes) >= STRIKES
 
     def worked(self, call: int) -> None:

@@ -92,7 +92,7 @@ class Entry(Struct, eq=False):
     setbacks: int = 0
     """Calls that ended badly, whether or not they counted as attempts."""
     accused: bool = False
-    """It has failed in a call of its own."""
+    """It has failed in a call of its own, or in one that worked for other items."""
     questions: int = 0
     """How often the destination has been asked to confirm its last attempt."""
     first_setback: int = 0

@@ -4,14 +4,33 @@ from functools import partial
 
 from batchgate.core.context import Context
 from batchgate.core.entry import Entry
+from batchgate.core.known import NOT_SUCCEEDED
 from batchgate.core.links import Unit, links_of
-from batchgate.core.partition import Tenant
+from batchgate.core.partition import Partition, Tenant
 from batchgate.core.release import Release
 from batchgate.core.windows import window_of
 from batchgate.records.status import Error, error
 
 _SETTLING_TIME = 1.0
 """After reading resumes, the end of the log that was last seen is stale for about this long."""
+
+
+def prerequisite_failed(name: str, status: str) -> Error:
+    return error("prerequisite_failed", f"Prerequisite {name!r} did not succeed: it is {status}.")
+
+
+def known_failure(partition: Partition, key: int, name: str) -> Error | None:
+    ending = partition.known.get(key)
+    if ending is not None and not ending & NOT_SUCCEEDED:
+        return None
+    if key in partition.blocked.rows:
+        return prerequisite_failed(name, "uncertain")
+    return None if ending is None else prerequisite_failed(name, "finished without success")
+
+
+def may_come_again(tenant: Tenant, key: int) -> bool:
+    """A prerequisite that has failed may be parked, as a new record, or among the redriven items still to be read."""
+    return bool(tenant.partition.redrives) or (tenant.parked is not None and tenant.parked.holds_id(key))
 
 
 class Patience:
@@ -21,8 +40,9 @@ class Patience:
         self._max_wait = context.topology.readiness.max_wait
 
     def wait_for_prerequisites(self, entry: Entry) -> None:
-        due = self._context.now + self._max_wait
-        self._look_again(entry, window_of(entry).tenant, due, due)
+        now, tenant = self._context.now, window_of(entry).tenant
+        failed = any(known_failure(tenant.partition, *missing) for missing in links_of(entry).missing.items())
+        self._look_again(entry, tenant, now + self._max_wait, now + (_SETTLING_TIME if failed else self._max_wait))
 
     def wait_for_members(self, tenant: Tenant, unit: Unit) -> None:
         due = self._context.now + self._max_wait
@@ -44,7 +64,8 @@ class Patience:
         elif missing := links_of(waiter).missing:
             is_parked = parked is not None and any(map(parked.holds_id, missing))
             awaited = "Prerequisite " + ", ".join(map(repr, missing.values()))
-            reason = self._reason_to_give_up(tenant, due, "prerequisite_missing", awaited, is_parked)
+            reason = self._failure_for_good(tenant, missing, due)
+            reason = reason or self._reason_to_give_up(tenant, due, "prerequisite_missing", awaited, is_parked)
             victims = [waiter]
         else:
             return
@@ -57,9 +78,15 @@ class Patience:
             assert reason is not None
             self._release.drop(victim, "skipped", reason)
 
+    def _failure_for_good(self, tenant: Tenant, missing: dict[int, str], due: float) -> Error | None:
+        settled = [key for key in missing if self._context.now >= due or not may_come_again(tenant, key)]
+        return next(filter(None, (known_failure(tenant.partition, key, missing[key]) for key in settled)), None)
+
     def _reason_to_give_up(self, tenant: Tenant, due: float, code: str, awaited: str, is_parked: bool) -> Error | None:
         """Time alone proves nothing: what is awaited may be in the log, unread."""
         partition = tenant.partition
+        if self._context.now < due:
+            return None
         reading = self._context.now - partition.reading_since >= _SETTLING_TIME
         if not is_parked and (partition.last_at_end >= due or (partition.at_end and reading)):
             return error(code, f"{awaited} had not come after {self._max_wait:g} s, by the end of the log.")

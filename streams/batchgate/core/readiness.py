@@ -7,7 +7,6 @@ from batchgate.core import ordering
 from batchgate.core.context import Context
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.hashing import name_key, version_key
-from batchgate.core.known import NOT_SUCCEEDED
 from batchgate.core.links import (
     ORDER,
     REVISIONS,
@@ -21,7 +20,7 @@ from batchgate.core.links import (
     unit_of,
 )
 from batchgate.core.partition import Partition
-from batchgate.core.patience import Patience
+from batchgate.core.patience import Patience, known_failure, may_come_again, prerequisite_failed
 from batchgate.core.release import Release
 from batchgate.core.revisions import SUCCEEDED_BEFORE, judge_repeat
 from batchgate.core.scheduler import Scheduler
@@ -35,10 +34,6 @@ _MOST_HEIRS = 1000
 """How many entries one arrival may pass its urgency to. It keeps a long chain from costing its length each time."""
 
 _SUPERSEDED = error("superseded", "A newer revision of the id came while this one waited.")
-
-
-def _prerequisite_failed(name: str, status: str) -> Error:
-    return error("prerequisite_failed", f"Prerequisite {name!r} did not succeed: it is {status}.")
 
 
 class Readiness:
@@ -172,19 +167,16 @@ class Readiness:
             if prerequisite is not None:
                 self._depend(entry, prerequisite)
                 continue
-            ending, blocked = partition.known.get(key), key in partition.blocked.rows
-            if ending is not None and not ending & NOT_SUCCEEDED:
+            failure = known_failure(partition, key, name)
+            if failure is None and partition.known.get(key) is not None:
                 continue
-            # A prerequisite that has failed may have been sent again, and be parked.
-            if (ending is None and not blocked) or (tenant.parked is not None and tenant.parked.holds_id(key)):
-                links.missing[key] = name
-                partition.awaited.setdefault(key, {})[entry] = None
-                if tenant.parked is not None:
-                    tenant.parked.pull_id(key)
-            else:
-                status = "uncertain" if blocked else "finished without success"
-                self._release.drop(entry, "skipped", _prerequisite_failed(name, status))
+            if failure is not None and not (entry.redrive or may_come_again(tenant, key)):
+                self._release.drop(entry, "skipped", failure)
                 return
+            links.missing[key] = name
+            partition.awaited.setdefault(key, {})[entry] = None
+            if tenant.parked is not None:
+                tenant.parked.pull_id(key)
         if links.missing:
             self._patience.wait_for_prerequisites(entry)
 
@@ -286,7 +278,7 @@ class Readiness:
                 self._depend(dependant, successor)
                 self._weave_in(dependant)
             elif entry.status != "succeeded":
-                self._release.drop(dependant, "skipped", _prerequisite_failed(item.id, entry.status))
+                self._release.drop(dependant, "skipped", prerequisite_failed(item.id, entry.status))
             freed.append(dependant)
         entry.links = None
         for follower in freed:

@@ -29,6 +29,8 @@ _NO_VERDICT = Unknown()
 _MARKERS = frozenset({Succeeded, Failed, Retry, Unknown, Continue})
 _LONGEST_ITEM_WAIT = 3600.0
 
+type _Marked = dict[Entry, Failed | Retry | Unknown | Continue]
+
 
 class Results:
     """Each method returns the entries that have ended, with their status set, and requeues the others."""
@@ -56,7 +58,7 @@ class Results:
 
     def _answered(self, flight: Flight, reply: Answered) -> list[Entry]:
         verdicts, entries = reply.verdicts, flight.batch.entries
-        marked: dict[Entry, Failed | Retry | Unknown | Continue] = {}
+        marked: _Marked = {}
         for entry in entries:
             verdict = verdicts.get(entry.item.id, _NO_VERDICT)
             entry.attempts += 1
@@ -66,18 +68,35 @@ class Results:
                 entry.result = verdict.result
             elif isinstance(verdict, Failed | Retry | Unknown | Continue):
                 marked[entry] = verdict
-        route = flight.route
         if flight.batch.purpose == "send":
             if len(marked) < len(entries) or any(isinstance(v, Failed | Continue) for v in marked.values()):
-                route.last_success = max(route.last_success, flight.number)
-                for breaker in route.breakers(flight.window.tenant):
-                    breaker.worked(flight.number)
-            elif not entries[0].setbacks or route.breaker.is_open:
-                risky = not route.settings.idempotent and any(isinstance(v, Unknown) for v in marked.values())
-                self._strike(flight, "losing" if risky else "failing", "The reply confirmed none of its items.")
+                self._worked(flight, marked)
+            else:
+                self._confirmed_none(flight, marked)
         return self._sort_out(flight, marked) if marked else entries
 
-    def _sort_out(self, flight: Flight, marked: dict[Entry, Failed | Retry | Unknown | Continue]) -> list[Entry]:
+    @staticmethod
+    def _worked(flight: Flight, marked: _Marked) -> None:
+        route = flight.route
+        route.last_success = max(route.last_success, flight.number)
+        for breaker in route.breakers(flight.window.tenant):
+            breaker.worked(flight.number)
+        for entry in marked:
+            entry.accused = True
+
+    def _confirmed_none(self, flight: Flight, marked: _Marked) -> None:
+        route, entries = flight.route, flight.batch.entries
+        detail = "The reply confirmed none of its items."
+        # One such call may be a passing fault. Its items count one by one only when they are about to be given up.
+        for entry in entries:
+            spent = entry.attempts >= max(2, self._retry.max_attempts)
+            if spent and not entry.accused and route.last_success <= entry.first_setback:
+                route.breaker.strike((flight.partition.number, entry.ticket))
+        if not entries[0].setbacks or route.breaker.is_open or route.breaker.has_all_strikes:
+            risky = not route.settings.idempotent and any(isinstance(v, Unknown) for v in marked.values())
+            self._strike(flight, "losing" if risky else "failing", detail)
+
+    def _sort_out(self, flight: Flight, marked: _Marked) -> list[Entry]:
         ended: list[Entry] = []
         again: list[Entry] = []
         confirm: list[Entry] = []
@@ -142,6 +161,7 @@ class Results:
         progress = flight.partition.progress
         entry.segment = progress.segments[entry.ticket] = segment
         entry.attempts = entry.setbacks = 0
+        entry.accused = False
         entry.guarded, entry.in_doubt, entry.doom = True, False, None
         progress.intents.discard(entry.ticket)
         progress.in_doubt.discard(entry.ticket)
@@ -172,7 +192,8 @@ class Results:
             self._halve(flight, wait=False)
             return []
         first = entries[0]
-        if not reply.maybe_applied and first.setbacks and route.last_success > first.last_setback:
+        since = first.first_setback if first.accused and not route.breaker.is_open else first.last_setback
+        if not reply.maybe_applied and first.setbacks and route.last_success > since:
             for entry in entries:
                 entry.attempts += 1
                 self._set(entry, "failed", reason)
@@ -225,7 +246,8 @@ class Results:
 
     def _strike(self, flight: Flight, cause: Cause, detail: str) -> None:
         route = flight.route
-        if route.breaker.strike((flight.partition.number, flight.batch.entries[0].ticket)) or route.breaker.is_open:
+        route.breaker.strike((flight.partition.number, flight.batch.entries[0].ticket))
+        if route.breaker.has_all_strikes or route.breaker.is_open:
             route.breaker.trip(cause, detail, flight.number, route.calls_started)
 
     def _spend_attempt(self, flight: Flight, entry: Entry, reason: Error, *, counted: bool) -> bool:

@@ -148,7 +148,7 @@ class Window:
             elif not late and effective_deadline(entry) < too_late:
                 heappop(ranked)
                 self.rank(entry, scorer, late=True)
-            elif plain and plain[0].arrived - self.item_class.head_start < rank:
+            elif plain and (plain[0].arrived - self.item_class.head_start, plain[0].ticket) < (rank, entry.ticket):
                 break
             else:
                 return rank, entry, late
