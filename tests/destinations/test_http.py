@@ -2,6 +2,12 @@
 
 import asyncio
 import gzip
+import os
+import shlex
+import socket
+import ssl
+import subprocess
+import sys
 
 import pytest
 from msgspec import json
@@ -77,8 +83,30 @@ def test_a_refused_connection_means_that_nothing_happened(http):
     assert summary(reply) == "outage" and "hunter2" not in reply.message
 
 
-def test_a_failed_tls_handshake_means_that_nothing_happened(http, endpoint):
-    assert isinstance(http(url=endpoint.url.replace("http", "https"), timeout="6s").send(batch_of(["a"])), Unavailable)
+def test_a_server_is_called_over_tls_only_once_its_certificate_is_trusted(http, tmp_path, pytestconfig):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = shlex.split("req -x509 -nodes -newkey rsa:2048 -subj /CN=test -addext subjectAltName=IP:127.0.0.1")
+    subprocess.run(["openssl", *request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    with Endpoint(tls=context) as secure:
+        reply = http(url=secure.url).send(batch_of(["untrusted"]))
+        assert summary(reply) == "operator" and "certificate" in reply.message
+
+        program = f"""
+from tests.support.calls import Caller, batch_of
+with Caller(dict(kind="http", url="{secure.url}")) as caller:
+    caller.send(batch_of(["trusted"]))
+"""
+        trusting = os.environ | {"SSL_CERT_FILE": str(certificate)}
+        subprocess.run([sys.executable, "-c", program], env=trusting, cwd=pytestconfig.rootpath, check=True)
+        assert [call.ids for call in secure.calls] == [["trusted"]]
+
+
+def test_a_server_that_never_completes_the_handshake_is_given_up_before_the_calls_timeout(http):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        caller = http(url=f"https://127.0.0.1:{silent.getsockname()[1]}/", timeout="150ms")
+        assert summary(caller.send(batch_of(["a"]))) == "outage"
 
 
 @pytest.mark.parametrize("method", ["POST", "PUT", "PATCH"])

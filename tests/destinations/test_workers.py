@@ -93,7 +93,8 @@ def test_no_call_starts_before_the_time_that_a_429_states(start, endpoint, heade
         return Answer(429, headers=headers) if call.number < 8 else call.apply()
 
     endpoint.script = script
-    outcomes = ended(start(numbered(20), 'kind = "http"\nconcurrency = 8', batch="max_items = 1"), 20)
+    project = start(numbered(20), 'kind = "http"\nconcurrency = 8', "max_items = 1", "[backpressure]\nadaptive = false")
+    outcomes = ended(project, 20)
     assert {(each["status"], each["attempts"]) for each in outcomes.values()} == {("succeeded", 1)}
     assert endpoint.calls[8].at >= endpoint.calls[7].at + seconds
 
@@ -155,13 +156,13 @@ def test_batches_close_on_tokens_and_split_where_the_estimate_was_low(start, end
 
 def test_a_spent_quota_pauses_with_its_reason_and_a_rate_limit_only_waits(start, endpoint):
     words = "You exceeded your current quota."
-    answers = [api_error(429, words, {"Retry-After": "1"}), api_error(429, words, code="insufficient_quota")]
+    answers = [api_error(429, words, code="insufficient_quota"), api_error(429, words, {"Retry-After": "1"})]
     endpoint.script = lambda call: answers[call.number] if call.number < 2 else embeddings(call)
     project = start({"a": "one"}, EMBEDDINGS)
     outcome = ended(project, 1)["a"]
     assert (outcome["status"], outcome["attempts"]) == ("succeeded", 1)
-    limited, spent, probe = endpoint.calls
-    assert spent.at - limited.at >= 1 and probe.at - spent.at >= 4
+    spent, limited, last = endpoint.calls
+    assert limited.at - spent.at >= 4 and last.at - limited.at >= 1
     assert "insufficient_quota" in project.worker.output()
 
 

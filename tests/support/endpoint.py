@@ -99,8 +99,12 @@ def follow_contract(call):
 
 
 class Endpoint:
-    def __init__(self, script=follow_contract, *, listening=True):
-        """With `listening=False` connections are refused until `listen()`. The port is held all the while."""
+    def __init__(self, script=follow_contract, *, listening=True, tls=None):
+        """With `listening=False` connections are refused until `listen()`. The port is held all the while.
+
+        `tls` is a server's `ssl.SSLContext`.
+        """
+        self._tls = tls
         self.script = script
         self.calls = []
         self.effects = []
@@ -113,7 +117,7 @@ class Endpoint:
         self._server = None
         self._reservation = _bound_socket(0)
         self.port = self._reservation.getsockname()[1]
-        self.origin = f"http://127.0.0.1:{self.port}"
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         self.url = f"{self.origin}/batch"
         if listening:
             self.listen()
@@ -133,6 +137,8 @@ class Endpoint:
         self._server.socket.close()
         self._server.socket = _bound_socket(self.port)
         self._server.socket.listen(1024)
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, True, do_handshake_on_connect=False)
         self._server.endpoint = self
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 

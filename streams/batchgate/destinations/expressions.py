@@ -26,7 +26,7 @@ class Expression:
         from jmespath.exceptions import JMESPathError
         from jmespath.functions import Functions
 
-        where = f"[destination] `{key}`"
+        where = f"The destination's `{key}`"
         try:
             parsed = jmespath.compile(text)
         except JMESPathError as problem:

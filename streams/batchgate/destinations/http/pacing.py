@@ -59,4 +59,7 @@ def _date(text: str) -> float | None:
 
 def _until(moment: float | None, headers: Mapping[str, str]) -> float | None:
     """Measured on the server's clock, which may be far from ours."""
-    return None if moment is None else amount(moment - (_date(headers.get("date", "")) or time.time()))
+    if moment is None:
+        return None
+    sent_at = _date(headers.get("date", ""))
+    return amount(moment - (time.time() if sent_at is None else sent_at))

@@ -3,6 +3,7 @@
 import json as standard_json
 import re
 from decimal import Decimal
+from math import ceil
 from typing import Annotated, Any, NoReturn
 
 from msgspec import Meta, Raw, Struct, json
@@ -99,7 +100,7 @@ class ChatDestination(ModelDestination[ChatSettings]):
                 "items. Raise `context_tokens`, or lower `max_output_tokens`."
             )
         max_items = min(settings.max_output_tokens // settings.result_tokens, _MOST_ITEMS)
-        self.traits = self._completed(Traits(max_items=max_items, max_weight=prompt - shared))
+        self.traits = self._completed(Traits(max_items=max_items, max_weight=ceil(prompt - shared)))
 
     def _appraise(self, item: Item) -> Appraisal:
         value = self._input_of(item)
