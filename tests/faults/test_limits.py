@@ -1,7 +1,11 @@
 """Limits that must hold across processes and through trouble."""
 
 import time
+from contextlib import closing
 
+from confluent_kafka import TopicPartition
+
+from batchgate.kafka import clients
 from tests.support.endpoint import Answer
 
 
@@ -46,4 +50,15 @@ def test_a_throttled_worker_leaves_its_backlog_in_the_log_and_resumes_by_itself(
     assert rig.checkpoint().position < 8000
 
     rig.destination.react = lambda call: None
+    rig.finish_unharmed()
+
+
+def test_the_lag_of_a_group_downstream_lowers_the_concurrency(make_rig):
+    rig = make_rig('[backpressure]\nlag = [{group = "@NAME@-review", max_lag = 10}]', concurrency=16)
+    with closing(clients.consumer(rig.project.topology, {"group.id": f"{rig.names.name}-review"})) as reviewer:
+        reviewer.commit(offsets=[TopicPartition(rig.names.outcomes, 0, 0)], asynchronous=False)
+    worker = rig.start()
+    with rig.traffic():
+        rig.wait(lambda: '"reason": "lag"' in worker.output(), "the lag to press")
+
     rig.finish_unharmed()

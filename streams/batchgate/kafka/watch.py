@@ -1,9 +1,10 @@
 """Looks at the cluster now and then: at its topics, at the lag of groups downstream, and at this worker's backlog."""
 
+import time
 from contextlib import closing
 from functools import partial
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from batchgate.errors import BatchgateError
@@ -15,6 +16,8 @@ from batchgate.observe.catalogue import BACKLOG, OLDEST_ITEM
 
 _INTERVAL = 1.0
 _TOPICS_INTERVAL = 2.0
+_SEARCH_INTERVAL = 15.0
+_REQUEST_TIMEOUT = 10.0
 _AGE_EVERY = 10
 
 
@@ -45,9 +48,10 @@ class Watch:
     def watch_lag(self) -> None:
         """Pressure rises from nothing at half of `max_lag` to the most at `max_lag`."""
         shell = self._shell
+        limits = {_GroupLag(shell, self._admin, each.group): each.max_lag for each in shell.topology.backpressure.lag}
         while True:
             try:
-                worst = max(self._lag(each.group) / each.max_lag for each in shell.topology.backpressure.lag)
+                worst = max(group.measure() / max_lag for group, max_lag in limits.items())
                 shell.post(partial(shell.engine.press, "lag", 2 * worst - 1))
             except KafkaException as trouble:
                 log.warning("lag_unknown", detail=trouble.args[0].str())
@@ -80,12 +84,28 @@ class Watch:
                 except (KafkaException, BatchgateError) as trouble:
                     log.debug("backlog_unknown", detail=str(trouble))
 
-    def _lag(self, group: str) -> int:
-        answer = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=10)
-        places = [place for place in answer[group].result().topic_partitions if place.offset >= 0]
+
+class _GroupLag:
+    """Asks through a consumer that joins nothing. The admin client's call can crash while a coordinator loads."""
+
+    def __init__(self, shell: Shell, admin: AdminClient, group: str) -> None:
+        self._admin = admin
+        self._consumer = clients.consumer(shell.topology, {"group.id": group})
+        self._places: list[TopicPartition] = []
+        self._search_at = 0.0
+
+    def measure(self) -> int:
+        asked = self._places
+        if time.monotonic() >= self._search_at:
+            # A consumer cannot ask which topics a group reads, so now and then it asks about them all.
+            topics = self._consumer.list_topics(timeout=_REQUEST_TIMEOUT).topics
+            asked = [TopicPartition(name, number) for name, topic in topics.items() for number in topic.partitions]
+            self._search_at = time.monotonic() + _SEARCH_INTERVAL
+        found = self._consumer.committed(asked, _REQUEST_TIMEOUT) if asked else []
+        self._places = [place for place in found if place.offset >= 0]
         lag = 0
-        for topic in {place.topic for place in places}:
-            offsets = {place.partition: place.offset for place in places if place.topic == topic}
+        for topic in {place.topic for place in self._places}:
+            offsets = {place.partition: place.offset for place in self._places if place.topic == topic}
             bounds = log_bounds(self._admin, topic, offsets)
             lag += sum(max(0, high - max(low, offsets[number])) for number, (low, high) in bounds.items())
         return lag
