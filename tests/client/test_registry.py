@@ -1,7 +1,10 @@
 import json
+import re
 import signal
 import uuid
+from contextlib import suppress
 from io import BytesIO
+from urllib.request import urlopen
 
 import fastavro
 import pytest
@@ -12,15 +15,13 @@ from batchgate import Client
 from batchgate.codecs import RegistryUnavailable
 from batchgate.codecs.avro_schemas import ITEM
 from batchgate.codecs.items import ItemDecoder
-from batchgate.codecs.outcomes import OutcomeEncoder
+from batchgate.codecs.outcomes import OutcomeDecoder, OutcomeEncoder
 from batchgate.records.item import Item
 from tests.client.answering import HTTP, answer, published
 from tests.client.registry_server import registry_server
 from tests.codecs.records import avro_body, decode, message, problem, record_schema, schema_file, topology
 from tests.support.endpoint import Answer, Endpoint
-from tests.support.waiting import wait_until
-
-pytestmark = pytest.mark.xdist_group("registry")
+from tests.support.waiting import free_port, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +116,42 @@ def test_an_outage_rejects_nothing_and_the_same_call_works_afterwards(server):
             return None
 
     assert wait_until(decoded, "the registry's return")[0].item == Item("a", Raw(b"1"))
+
+
+def test_a_worker_pauses_while_the_registry_is_away_and_then_goes_on(project, server):
+    url, process = server
+    port = free_port()
+
+    def paused():
+        with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/metrics", timeout=60) as metrics:
+            return re.search(rb'batchgate_paused{.*reason="registry".*} 1', metrics.read())
+
+    with Endpoint() as endpoint:
+        p = project(
+            f'[destination]\nkind = "http"\nurl = "{endpoint.url}"\n{source(url, more="partitions = 1", timeout=2)}'
+        )
+        p.produce("acme", framed(url, ITEM, {"id": "a", "payload": "1"}))
+        p.flush()
+        process.signal_group(signal.SIGSTOP)
+        try:
+            p.start("run", "--lane", "light", "--http", f"127.0.0.1:{port}")
+            wait_until(paused, "the pause")
+        finally:
+            process.signal_group(signal.SIGCONT)
+        (record,) = wait_until(lambda: p.read(p.names.outcomes), "the outcome", 180)
+    outcome = OutcomeDecoder(topology(source(url))).decode(record)
+    assert (outcome.id, outcome.status, outcome.attempts) == ("a", "succeeded", 1)
+
+
+def test_a_schema_may_be_named_by_its_guid():
+    """Apicurio has no GUIDs, so a stand-in answers."""
+    guid = uuid.UUID(int=7)
+    with Endpoint() as endpoint:
+        endpoint.script = lambda call: Answer(200, {"schema": json.dumps(ITEM), "guid": str(guid)})
+        body = avro_body(ITEM, {"id": "a", "payload": "1"})
+        entry = decode(body, source(endpoint.origin), headers=[("__value_schema_id", b"\1" + guid.bytes)])
+    assert entry.item == Item("a", Raw(b"1"))
+    assert [call.path.partition("?")[0] for call in endpoint.calls] == [f"/schemas/guids/{guid}"]
 
 
 def test_a_wrong_url_is_an_outage_and_not_a_missing_schema(url):

@@ -149,7 +149,8 @@ def test_a_record_too_large_to_copy_is_rejected_and_leaves_a_pointer():
     assert (key, value, read_dead_letter(message(value, headers=headers)).emptied) == (b"acme", None, True)
 
 
-def test_headers_count_towards_the_memory_held():
+def test_headers_and_copied_payloads_count_towards_the_memory_held():
+    assert decode(encode_item(Item("a", Raw(b"1" * 5000)), "avro"), AVRO).footprint > 10_000
     assert decode(GOOD, headers=[("x", bytes(5000))]).footprint > 5000
 
 

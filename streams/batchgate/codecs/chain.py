@@ -7,20 +7,10 @@ from msgspec import Raw, Struct, field, json
 from batchgate.codecs.events import Event
 from batchgate.codecs.problems import JSON_PROBLEMS, bad_json
 from batchgate.records.item import NO_PAYLOAD, Moment
+from batchgate.records.outcome import CARRIABLE
 from batchgate.records.status import Error
 
-_PASSED_ON = (
-    "id",
-    "version",
-    "priority",
-    "deadline",
-    "expires",
-    "scope",
-    "depends_on",
-    "order_key",
-    "unit",
-    "unit_size",
-)
+_PASSED_ON = ("id", "version", *(name for name in CARRIABLE if name not in ("payload", "ref", "size")))
 
 
 class _Payload(Struct, omit_defaults=True, gc=False):

@@ -26,6 +26,7 @@ def item_schema(format: Format) -> Document:
     if format == "avro":
         return avro_schemas.ITEM
     schema = _json_schema(Item)
+    schema["properties"]["payload"] = {"description": "Any JSON. Left out when `ref` stands in for it."}
     given: Document = {
         name: {"required": [name], "properties": {name: {"not": {"type": "null"}}}} for name in schema["properties"]
     }
@@ -111,7 +112,7 @@ def _asyncapi() -> Document:
         "dead": ("send", "Items that ended failed, rejected, uncertain or skipped.", original),
     }
     return {
-        "asyncapi": "3.0.0",
+        "asyncapi": "3.1.0",
         "info": {"title": "batchgate", "version": version("batchgate")},
         "channels": {
             name: {

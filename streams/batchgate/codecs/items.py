@@ -31,6 +31,8 @@ class ItemDecoder:
         shaper = Shaper(topology)
         self._fill = shaper.fill
         self._quick = shaper.quick_item
+        # Out of Avro or a frame, the payload is a copy, which is nearly as large as the value.
+        self._copies = 1 if topology.source.format == "json" and topology.source.registry is None else 2
         self._tenants: dict[bytes | None, str] = {}
 
     def decode(self, messages: Iterable[Message], via: Via) -> list[Entry]:
@@ -38,7 +40,7 @@ class ItemDecoder:
         quick = self._quick
         if quick is None or via != "source":
             return [self._examine(message, via) for message in messages]
-        tenants = self._tenants
+        tenants, copies = self._tenants, self._copies
         entries = []
         for message in messages:
             # This accepts only what `_examine` would, and leaves it to say what is wrong with the rest.
@@ -46,7 +48,7 @@ class ItemDecoder:
                 value = message.value()
                 item = quick(value)
                 tenant = tenants.get(message.key()) or self._learn_tenant(message.key())
-                size = len(value)
+                size = len(value) * copies
                 if (headers := checked_headers(message)) is not None:
                     size += header_bytes(headers)
                 whole = item.ref is None and item.payload and (item.unit is None) == (item.unit_size is None)
