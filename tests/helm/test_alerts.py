@@ -17,6 +17,7 @@ UNCERTAIN = 'batchgate_outcomes_total{status="uncertain"}'
 FAILED = 'batchgate_outcomes_total{status="failed"}'
 PAUSED = 'batchgate_paused{reason="breaker"}'
 BREAKER = 'batchgate_breaker_open{route="reports"}'
+CALLS = "batchgate_calls_total{}"
 DELETED = 'batchgate_gaps_total{cause="retention"}'
 PARTITIONS = "batchgate_partitions{}"
 IDLE_PARTITIONS = 'batchgate_partitions{instance="b"}'
@@ -37,6 +38,10 @@ CASES = {
         "commits stopped": (FIRES, {PARTITIONS: "4x30", COMMITTED: "0+12x15 180x15"}),
         "one of two workers is stuck": (FIRES, {PARTITIONS: "2x30", COMMITTED: "0+12x30", IDLE_PARTITIONS: "2x30"}),
         "no worker owns anything": (FIRES, {PARTITIONS: "0x30", COMMITTED: "0x30"}),
+        "ready items get no calls": (FIRES, {READY: "0+60x30", CALLS: "9x30", BREAKER: "0x30"}),
+        "ready items wait for the breaker": (QUIET, {READY: "0+60x30", CALLS: "9x30", BREAKER: "1x30"}),
+        "ready items wait for other calls": (QUIET, {READY: "0+60x30", CALLS: "0+1x30"}),
+        "ready items wait for a long call": (QUIET, {READY: "0+60x30", "batchgate_calls_in_flight{}": "4x30"}),
         "it is paused on purpose": (QUIET, {PARTITIONS: "4x30", COMMITTED: "0+12x30", PAUSED: "1x30"}),
         "a worker is spare": (QUIET, {PARTITIONS: "4x30", COMMITTED: "0+12x30", IDLE_PARTITIONS: "0x30"}),
     },

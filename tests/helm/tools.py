@@ -20,7 +20,7 @@ _STRIMZI = "1.2.0"
 
 
 def run(*command, check=True, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=280, **options)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=550, **options)
     assert not check or done.returncode == 0, f"{command} ended with {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 

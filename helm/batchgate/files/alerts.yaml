@@ -10,6 +10,7 @@ groups:
           summary: A worker of {{ $labels.job }} does not answer, or there is none.
 
       # A worker writes its status every few seconds, even while it is idle or paused. One that cannot is stuck.
+      # So is one that has ready items, a destination that it thinks well, and no calls.
       - alert: BatchgateStalled
         expr: |
           sum by (job, lane) (
@@ -18,10 +19,16 @@ groups:
             increase(batchgate_transactions_total{job="batchgate", result="committed"}[5m]) > 0
           )
           or sum by (job, lane) (batchgate_partitions{job="batchgate"}) == 0
+          or max by (job, lane) (
+            batchgate_oldest_ready_seconds{job="batchgate"} > 900
+            unless on (instance, lane) increase(batchgate_calls_total{job="batchgate"}[15m]) > 0
+            unless on (instance, lane) batchgate_calls_in_flight{job="batchgate"} > 0
+            unless on (instance, lane) batchgate_breaker_open{job="batchgate"} > 0
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The {{ $labels.lane }} lane of {{ $labels.job }} has partitions on which nothing is committed.
+          summary: The {{ $labels.lane }} lane of {{ $labels.job }} makes no progress, and not on purpose.
 
       # Backpressure pauses and resumes all the time. This wants a pause that has not let up.
       # One class's open breaker pauses no reading while other classes flow, so breakers count by themselves.
