@@ -90,12 +90,39 @@ def nothing_fails_without_a_cause(world, features, *, faultless):
             yield f"{outcome.id} is {outcome.status} for no reason: {outcome.error}"
 
 
+def skips_name_a_true_cause(index):
+    max_wait = index.history.topology.readiness.max_wait
+    for story in index.stories.values():
+        for each, ending in zip(story.inputs, story.endings, strict=False):
+            needs = [index.by_id.get((story.tenant, name), []) for name in (story.item and story.item.depends_on) or ()]
+            if ending.code == "prerequisite_missing":
+                true = any(all(other.inputs[0].at > each.at + max_wait - 0.5 for other in named) for named in needs)
+            elif ending.code == "prerequisite_failed":
+                true = any(_had_failed(other, ending) for named in needs for other in named)
+            elif ending.code == "order_stopped":
+                earlier = (other for other in index.stories.values() if other.inputs[0].offset < each.offset)
+                keyed = (other for other in earlier if other.item and other.item.order_key == story.item.order_key)
+                true = any(_had_failed(other, ending) for other in keyed if other.tenant == story.tenant)
+            else:
+                continue
+            if not true:
+                yield f"{story} was skipped for {ending.code}, which is not so"
+
+
+def _had_failed(story, ending):
+    """By its last outcome before that ending."""
+    before = [other for other in story.endings if other.committed_at < ending.committed_at - 1]
+    around = [other for other in story.endings if abs(other.committed_at - ending.committed_at) <= 1]
+    return any(other.status != "succeeded" for other in before[-1:] + around) or len(story.inputs) > len(before) > 0
+
+
 def broken_invariants(world, history, features, *, faultless):
     index = Index(history)
     return [
         *leftovers(world),
         *books_balance(world),
         *repeats_are_told_from_updates(index),
+        *skips_name_a_true_cause(index),
         *units_travel_together(index),
         *nothing_fails_without_a_cause(world, features, faultless=faultless),
     ]

@@ -245,6 +245,28 @@ def test_an_attempt_that_confirm_has_not_seen_is_refused_when_it_lands_late():
     assert scene.outcome("x").attempts == 2
 
 
+def test_confirm_is_asked_again_after_an_outage_of_any_length():
+    def dies(request):
+        scene.destination.door = lambda request: Unavailable("connection refused")
+        return applied_but_lost(request)
+
+    scene = Scene(traits=CONFIRMS, script=dies)
+    scene.send("x")
+    scene.run(600)
+    scene.destination.door = None
+    scene.finish(within=5)
+    assert (scene.fates, len(scene.calls)) == (["succeeded"], 1)
+
+
+def test_items_that_back_off_do_not_keep_their_tenant_s_parked_items_waiting():
+    stuck = {f"i{number}" for number in range(0, 2000, 2)}
+    scene = Scene('[backpressure]\nmemory = "4MB"\n[retry]\nbackoff = "10m"\nmax_backoff = "10m"')
+    scene.destination.script = lambda request: request.apply({id: Retry() for id in request.ids if id in stuck})
+    scene.send_many(2000)
+    scene.run(30)
+    assert len(scene.outcomes) == 1000
+
+
 def test_an_item_is_uncertain_when_confirm_never_answers():
     scene = Scene(traits=CONFIRMS, script=applied_but_lost)
     scene.destination.door = lambda request: Lost("silence") if request.batch.purpose == "confirm" else None

@@ -1,6 +1,7 @@
 import pytest
 
 from batchgate.core.replies import Failed, Retry, Unknown
+from batchgate.records.item import MAX_UNIT_SIZE
 from tests.simulation.scene import Scene
 
 HEAVY = "[heavy]\nmin_weight = 8\n"
@@ -177,6 +178,25 @@ def test_a_unit_too_big_for_a_batch_goes_to_the_heavy_lane_whole():
     scene.send_many(6, unit="u", unit_size=6)
     scene.finish()
     assert [(call.lane, len(call.items)) for call in scene.calls] == [("heavy", 6)]
+
+
+def test_a_unit_of_the_largest_size_and_a_long_chain_in_reverse_are_taken_in():
+    scene = Scene()
+    scene.send_many(MAX_UNIT_SIZE, "part", unit="u", unit_size=MAX_UNIT_SIZE)
+    for number in range(2000):
+        scene.send(f"i{number}", depends_on=(f"i{number + 1}",))
+    scene.send("i2000", expires=0)
+    scene.finish()
+    assert scene.statuses == {"succeeded": MAX_UNIT_SIZE, "skipped": 2000, "expired": 1}
+
+
+def test_a_cycle_that_a_superseded_prerequisite_leaves_behind_is_found():
+    scene = Scene("[readiness]\nsupersede = true")
+    scene.send("base", "old")
+    scene.send("top", depends_on=("base",), order_key="k")
+    scene.send("base", "new", order_key="k")
+    scene.finish(within=5)
+    assert scene.fates == ["superseded", "cycle", "cycle"]
 
 
 def test_each_member_of_a_partly_confirmed_unit_tells_its_own_truth():

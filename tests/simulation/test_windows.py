@@ -2,6 +2,7 @@ import pytest
 
 from batchgate.core.replies import Refused
 from batchgate.core.traits import Appraisal, Traits
+from batchgate.records.status import error
 from tests.simulation.scene import Scene
 
 
@@ -101,6 +102,20 @@ def test_heavy_items_are_diverted_and_keep_their_source_offset():
     scene.finish()
     places = {outcome.id: (outcome.lane, outcome.source.offset) for outcome in scene.outcomes}
     assert places == {"light": ("light", 0), "weighty": ("heavy", 1), "large": ("heavy", 2), "classed": ("heavy", 3)}
+
+
+def test_an_item_too_long_for_the_light_model_is_left_to_the_heavy_lane_if_it_is_heavy():
+    def appraise(item):
+        return Appraisal(10, len(item.payload), error("too_large", "Too long.") if len(item.payload) > 10 else None)
+
+    scene = Scene("[heavy]\nmin_weight = 50", traits=Traits(appraise=appraise), started=False)
+    scene.start()
+    scene.destination.traits = Traits()
+    scene.start(lane="heavy")
+    scene.send("long", "x" * 20)
+    scene.send("longer", "x" * 60)
+    scene.finish()
+    assert scene.fates == ["too_large", "succeeded"]
 
 
 def test_a_bad_record_is_rejected_alone():

@@ -24,8 +24,8 @@ from batchgate.records.status import Error, Status, error
 from batchgate.topology.schema import DEFAULT_CLASS
 
 CANCELLED = error("cancelled", "A producer cancelled the item.")
-_LIKE_WEIGHTS = log(1.2)
-"""Where a destination pads its batches, weights within a fifth of each other share a window."""
+_LIKE_WEIGHTS = log(1.1)
+"""Where a destination pads its batches, weights within a tenth of each other share a window."""
 
 _encode = json.Encoder().encode
 
@@ -123,6 +123,11 @@ class Admission:
         entry.size, entry.error = appraisal.size, appraisal.problem
         if appraisal.weight is not None and entry.item.weight is None and item_class.policy.settings.weight is None:
             entry.weight = appraisal.weight
+        if entry.error is not None and entry.error.code == "too_large":
+            size = min(entry.size, len(entry.item.payload))
+            if entry.weight >= item_class.heavy_weight or size >= item_class.heavy_bytes:
+                # The heavy lane may have a larger model, and makes its own appraisal.
+                entry.error = None
         return int(log(max(entry.weight, 8.0)) / _LIKE_WEIGHTS) if traits.batch_like_weights else 0
 
     @staticmethod

@@ -21,6 +21,7 @@ from batchgate.topology.schema import DEFAULT_CLASS
 
 _MOST_FETCHED = 10_000
 _NEAR_DEADLINE = 600.0
+_SPARE_BELOW = 0.6
 _PARKED_COMMIT_DELAY = 1.0
 """Reading ahead alone is not worth a transaction at once: a crash would only read those records again."""
 
@@ -194,16 +195,22 @@ class Intake:
         if tickets:
             return tickets
         for tenant, parked in partition.parking.items():
-            room = min((self._refill_share - tenant.bytes) / parked.footprint, tenant.cap - tenant.count)
+            room = min((self._refill_share - self._counted(tenant, parked)) / parked.footprint, tenant.cap - tenant.count)
             if self._runs_low(tenant, parked):
                 room = max(room, min(self._two_batches[0], self._two_batches[1] / parked.footprint, tenant.cap / 2), 1)
             tickets.update(islice(parked.offsets, int(max(0, min(room, self._fetch_count)))))
         return tickets
 
+    def _counted(self, tenant: Tenant, parked: Parked) -> float:
+        """While there is memory to spare, entries that cannot be sent now do not keep parked ones from their turn."""
+        if self._context.memory_held > _SPARE_BELOW * self._context.memory_limit:
+            return tenant.bytes
+        return min(tenant.bytes, max(0, tenant.count - tenant.idle - tenant.resting) * parked.footprint)
+
     def _runs_low(self, tenant: Tenant, parked: Parked) -> bool:
         if parked.wanted:
             return True
-        if tenant.bytes < self._refill_share / 2 and tenant.count <= tenant.cap / 2:
+        if self._counted(tenant, parked) < self._refill_share / 2 and tenant.count <= tenant.cap / 2:
             return True
         # What its entries wait for may be among the parked ones.
         return tenant.count == tenant.idle and tenant.bytes > 0 and not tenant.held

@@ -34,7 +34,7 @@ class Tenant:
 
     __slots__ = (
         *("name", "partition", "seed", "settings", "windows", "parked", "cap", "sheds", "weakest"),
-        *("count", "idle", "bytes", "flights", "used", "breakers", "held_heavy"),
+        *("count", "idle", "resting", "bytes", "flights", "used", "breakers", "held_heavy"),
     )
 
     def __init__(self, name: str, partition: Partition, settings: TenantSettings) -> None:
@@ -51,6 +51,8 @@ class Tenant:
         """Entries in memory."""
         self.idle = 0
         """Those of them that wait for another item or for the heavy lane."""
+        self.resting = 0
+        """Those that wait out a backoff."""
         self.bytes = 0
         self.flights = 0
         self.used: defaultdict[str, float] = defaultdict(float)

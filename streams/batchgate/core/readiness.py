@@ -59,8 +59,9 @@ class Readiness:
             verdict = None if started else judge_repeat(partition, entry)
             if verdict is not None:
                 self._release.drop(entry, *verdict)
-                if verdict is SUCCEEDED_BEFORE:
-                    self._consider_all(self._units.count_as_present(entry))
+                for member in self._units.count_as_present(entry) if verdict is SUCCEEDED_BEFORE else ():
+                    self._weave_in(member)
+                    self._consider(member)
                 self._meet_dependants(partition, entry)
                 return
             # What it follows may have ended just now. See `_unlink` for why that ending must be committed first.
@@ -84,6 +85,7 @@ class Readiness:
         if entry.stage is Stage.WAITING:
             self._release.watch_expiry(entry)
             if entry.links is not None:
+                self._supersede(entry)
                 self._weave_in(entry)
             self._consider(entry)
 
@@ -110,9 +112,9 @@ class Readiness:
         """Passes the entry's priority and deadline on to what it waits for."""
         frontier, heirs = [entry], 0
         while frontier and heirs < _MOST_HEIRS:
-            waiter = frontier.pop()
-            priority, deadline = effective_priority(waiter), effective_deadline(waiter)
-            for heir in (*blockers(waiter), *companions(waiter)):
+            group = companions(frontier.pop())
+            priority, deadline = max(map(effective_priority, group)), min(map(effective_deadline, group))
+            for heir in (group[0], *(blocker for member in group for blocker in blockers(member))):
                 if priority > effective_priority(heir) or deadline < effective_deadline(heir):
                     links = links_of(heir)
                     links.priority, links.deadline = max(links.priority, priority), min(links.deadline, deadline)
@@ -198,7 +200,7 @@ class Readiness:
                 self._depend(dependant, entry)
                 self.inherit(dependant)
 
-    def _weave_in(self, entry: Entry) -> None:
+    def _supersede(self, entry: Entry) -> None:
         links = links_of(entry)
         earlier = links.earlier[REVISIONS]
         if earlier is not None and self._settings.supersede and links.unit is None and not entry.redrive:
@@ -206,21 +208,21 @@ class Readiness:
             older = (
                 entry if versions[0] is not None and versions[1] is not None and versions[0] > versions[1] else earlier
             )
-            if unit_of(older) is None and not older.in_doubt:
+            if unit_of(older) is None and not older.in_doubt and older not in links.prerequisites:
                 self._release.drop(older, "superseded", _SUPERSEDED)
-        if entry.stage is not Stage.WAITING:
+
+    def _weave_in(self, entry: Entry) -> None:
+        """The entry has new links. A unit is looked at once, when it is whole, and not again for each member."""
+        unit = unit_of(entry)
+        if entry.stage is not Stage.WAITING or (unit is not None and not unit.complete):
             return
-        if (links.dependants or links.unit is not None) and any(map(is_blocked, companions(entry))):
+        if any(any(blockers(member)) for member in companions(entry)):
             cycle = find_cycle(entry)
             names = ", ".join(repr(member.item.id) for member in cycle[:20])
             for member in cycle:
                 self._release.drop(member, "skipped", error("cycle", f"These items wait for each other: {names}."))
         if entry.stage is Stage.WAITING:
             self.inherit(entry)
-
-    def _consider_all(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            self._consider(entry)
 
     def _consider(self, entry: Entry) -> None:
         if entry.stage is not Stage.WAITING:

@@ -66,10 +66,10 @@ class Release:
         for entry in entries:
             entry.stage = Stage.BACKING_OFF
         if delay:
-            partition = window_of(entries[0]).tenant.partition
-            self._context.alarms.set(
-                object(), self._context.now + delay, partial(self._wake, entries, reason), partition
-            )
+            tenant = window_of(entries[0]).tenant
+            tenant.resting += len(entries)
+            ring = partial(self._end_backoff, tenant, entries, reason)
+            self._context.alarms.set(object(), self._context.now + delay, ring, tenant.partition)
         else:
             self._wake(entries, reason)
 
@@ -118,6 +118,10 @@ class Release:
         for entry in group:
             if entry.links:
                 entry.links.unit = None
+
+    def _end_backoff(self, tenant: Tenant, entries: list[Entry], reason: CloseReason) -> None:
+        tenant.resting -= len(entries)
+        self._wake(entries, reason)
 
     def _wake(self, entries: list[Entry], reason: CloseReason) -> None:
         if reason != "confirm":

@@ -42,13 +42,14 @@ class Results:
         self._release = release
 
     def apply(self, flight: Flight, reply: Reply) -> list[Entry]:
-        if flight.batch.purpose == "confirm":
+        if flight.batch.purpose == "confirm" and not isinstance(reply, Unavailable):
             return self._answered(flight, reply if isinstance(reply, Answered) else Answered({}))
         match reply:
             case Answered():
                 return self._answered(flight, reply)
             case Unavailable():
-                self._dispatcher.clear_intents(flight)
+                if flight.batch.purpose == "send":
+                    self._dispatcher.clear_intents(flight)
                 self._release.requeue(flight.batch.entries, flight.cut.reason)
                 return []
             case Refused():
@@ -73,6 +74,8 @@ class Results:
                 self._worked(flight, marked)
             else:
                 self._confirmed_none(flight, marked)
+        elif verdicts:
+            self._reached(flight)
         return self._sort_out(flight, marked) if marked else entries
 
     @staticmethod
@@ -83,6 +86,13 @@ class Results:
             breaker.worked(flight.number)
         for entry in marked:
             entry.accused = True
+
+    @staticmethod
+    def _reached(flight: Flight) -> None:
+        """The destination is there and takes the credentials, which says nothing of whether it can do the work."""
+        if not flight.route.breaker.blames_destination:
+            for breaker in flight.route.breakers(flight.window.tenant):
+                breaker.reached(flight.number)
 
     def _confirmed_none(self, flight: Flight, marked: _Marked) -> None:
         route, entries = flight.route, flight.batch.entries
@@ -185,9 +195,7 @@ class Results:
                 return self._lost(flight, reason)
             for entry in entries:
                 entry.in_doubt = True
-        if not route.breaker.blames_destination:
-            for breaker in route.breakers(flight.window.tenant):
-                breaker.reached(flight.number)
+        self._reached(flight)
         if len(groups(entries)) > 1:
             self._halve(flight, wait=False)
             return []

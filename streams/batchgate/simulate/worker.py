@@ -47,6 +47,7 @@ class Worker:
         self._next_epoch = count(1)
         self._positions: dict[int, Positions] = {}
         self._polls: set[int] = set()
+        self._read_since_step: set[int] = set()
         self._calls: set[Batch] = set()
         self._commit: list[Writes] = []
         self._transaction: Transaction | None = None
@@ -206,9 +207,10 @@ class Worker:
                 self.poll_soon(partition)
         if partition not in self.reading:
             return
-        if engine.has_enough_input:
-            self.poll_soon(partition, _LOOK_AGAIN)
+        if engine.has_enough_input or partition in self._read_since_step:
+            self.poll_soon(partition, _LOOK_AGAIN if engine.has_enough_input else self._timings.step)
             return
+        self._read_since_step.add(partition)
         log = self._broker.input(self.lane)[partition]
         if positions.input < log.start:
             positions.input = log.start
@@ -223,6 +225,7 @@ class Worker:
 
     def _step(self) -> bool:
         self._step_planned = False
+        self._read_since_step.clear()
         now = self._clock.now
         self._last_step = now, self._last_step[1] + 1 if self._last_step[0] == now else 0
         assert self._last_step[1] < _MOST_STEPS_AT_ONE_TIME, "the core keeps asking to be woken at once"
