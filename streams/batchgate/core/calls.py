@@ -34,7 +34,7 @@ class Calls:
         elif flight := self._dispatcher.flights.get(batch.id):
             duration = self._context.now - flight.started_at
             self._dispatcher.finish(flight, max(duration, 1e-4))
-            if batch.purpose == "send":
+            if batch.purpose == "send" or isinstance(reply, Unavailable):
                 self._learn(flight, reply, duration)
             if flight.partition.owned:
                 self._settle(flight, reply, duration)
@@ -86,30 +86,31 @@ class Calls:
         if ended:
             self._settlement.end_batch(window, ended, batch.id)
         flight.partition.changed()
-        flight.partition.writes.events.append(
-            BatchEvent(
-                tenant=batch.tenant,
-                class_=batch.class_name,
-                lane=batch.lane,
-                ended_at=int(self._context.now * 1000),
-                outcomes=tally(ended),
-                batch_id=batch.id,
-                scope=batch.scope,
-                close_reason=flight.cut.reason,
-                score=flight.score,
-                items=len(entries),
-                bytes=size,
-                weight=flight.weight,
-                observed_weight=observed,
-                output_tokens=output_tokens,
-                repeats=repeats,
-                first_item_wait=max(0.0, flight.closed_at - flight.opened_at),
-                queue_time=flight.started_at - flight.closed_at,
-                duration=duration,
-                result=_RESULT_NAMES[type(reply)],
-                cost=cost,
-            )
+        event = BatchEvent(
+            tenant=batch.tenant,
+            class_=batch.class_name,
+            lane=batch.lane,
+            ended_at=int(self._context.now * 1000),
+            outcomes=tally(ended),
+            batch_id=batch.id,
+            scope=batch.scope,
+            close_reason=flight.cut.reason,
+            score=flight.score,
+            items=len(entries),
+            bytes=size,
+            weight=flight.weight,
+            observed_weight=observed,
+            output_tokens=output_tokens,
+            repeats=repeats,
+            first_item_wait=max(0.0, flight.closed_at - flight.opened_at),
+            queue_time=flight.started_at - flight.closed_at,
+            duration=duration,
+            result=_RESULT_NAMES[type(reply)],
+            cost=cost,
         )
+        flight.partition.writes.events.append(event)
+        if window.item_class.sizer is not None and batch.purpose == "send":
+            window.item_class.sizer.observe(event, flight.started_at)
 
     @staticmethod
     def _observed_weights(flight: Flight, reply: Reply) -> list[float] | None:

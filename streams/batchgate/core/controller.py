@@ -19,6 +19,7 @@ class Controller:
         self.model = LatencyModel()
         self.slow = False
         self.usual_duration: float | None = None
+        self.quickest_duration: float | None = None
         self._deviation = 0.0
         self._window = float(ceiling)
         self._slowness = self._congestion = 0.0
@@ -45,6 +46,7 @@ class Controller:
         usual = duration if self.usual_duration is None else self.usual_duration
         self._deviation += 0.1 * (abs(duration - usual) - self._deviation)
         self.usual_duration = usual + 0.1 * (duration - usual)
+        self.quickest_duration = min(duration, 1.003 * (self.quickest_duration or duration))
 
         expected = self.model.predict(weight)
         congested = self.model.covers(weight) and duration > _SLOW_RATIO * expected + _SLOW_EXCESS

@@ -20,6 +20,7 @@ from batchgate.core.entry import Entry
 from batchgate.core.gaps import report_gap
 from batchgate.core.intake import Intake
 from batchgate.core.parking import PARKED_BYTES
+from batchgate.core.pace import Pace
 from batchgate.core.partition import Partition
 from batchgate.core.pauses import Pauses
 from batchgate.core.readiness import Readiness
@@ -36,8 +37,8 @@ from batchgate.records.budget import Claim
 from batchgate.records.control import Command
 from batchgate.topology.policy import LanePolicy
 
-_PACE_INTERVAL = 0.25
-_SOON_DONE = 0.5
+_SOON_DONE = 4.0
+_DONE_AT_ONCE = 0.7
 
 
 class Positions(Struct):
@@ -66,8 +67,7 @@ class Engine:
         self._commands = Commands(context, self._dispatcher, parts)
         self._commits = Commits(context, self.routes, self._dispatcher, lease)
         self.pauses = Pauses(context, self.routes, self.intake)
-        self._pace = (0.0, 0)
-        self._ended_per_second = float("inf")
+        self._pace = Pace()
 
     def assign(self, assignment: Assignment, now: float) -> Positions | None:
         """None while the partition waits for `batchgate replay`. The shell then reads its state anew and asks again."""
@@ -83,7 +83,7 @@ class Engine:
         if resumption.skip_to is not None:
             skipped = self._unloaded_below(partition, resumption.skip_to)
             report_gap(self.context, partition, "reset", skipped, resumption.skip_to)
-        self._pace, self._ended_per_second = (now, self._settlement.count), float("inf")
+        self._pace.restart(now, self._settlement.count)
         return Positions(partition.progress.position, partition.progress.control_position)
 
     def revoke(self, numbers: Iterable[int], now: float, drain: float) -> None:
@@ -116,6 +116,8 @@ class Engine:
     ) -> None:
         """`position` is the next offset to read. It may lie beyond the last entry, past markers and aborted records."""
         if (partition := self._partition(number, epoch, now)) and partition.active:
+            if self.context.topology.backpressure.max_intake:
+                self._pace.bytes_in += sum([entry.footprint for entry in entries])
             self.intake.arrived(partition, entries, position)
             partition.at_end = at_end
             if at_end:
@@ -166,9 +168,14 @@ class Engine:
 
     @property
     def has_enough_input(self) -> bool:
-        """What is in memory will be done in a moment. Reading ahead would only mean reading records twice."""
+        """This worker's own speed is the limit, not the destination's. Reading ahead would only read records twice."""
         held = self.context.memory_held
-        return held > self.context.memory_limit / 12 and held / ENTRY_OVERHEAD < self._ended_per_second * _SOON_DONE * 2
+        items = held / ENTRY_OVERHEAD
+        return (
+            held > self.context.memory_limit / 12
+            and items < self._pace.ended_per_second * _SOON_DONE
+            and items < max(route.top_speed for route in self.routes.values()) * _DONE_AT_ONCE
+        )
 
     @property
     def memory_in_use(self) -> int:
@@ -196,10 +203,8 @@ class Engine:
                 self.intake.plan_fetch(partition)
         self.pauses.update(partitions)
         self._commits.plan(partitions)
-        since, ended = self._pace
-        if now - since >= _PACE_INTERVAL:
-            self._ended_per_second = (self._settlement.count - ended) / (now - since)
-            self._pace = (now, self._settlement.count)
+        if self._pace.update(now, self._settlement.count) and (most := context.topology.backpressure.max_intake):
+            self.press("intake", 1 - most / max(most, self._pace.bytes_per_second), now)
         context.wake_by(context.alarms.next_at)
         work, context.work = context.work, Work()
         return work

@@ -11,6 +11,7 @@ from batchgate.core.controller import Controller
 from batchgate.core.fairness import FairQueue
 from batchgate.core.partition import Tenant
 from batchgate.core.score import Scorer
+from batchgate.core.sizing import Sizer
 from batchgate.core.traits import Traits
 from batchgate.topology.policy import ClassPolicy
 
@@ -54,6 +55,12 @@ class Route:
         """Whether the latest batch needed one."""
 
     @property
+    def top_speed(self) -> float:
+        """Items a second, judged by the quickest calls, which this worker's own load has not stretched."""
+        quickest = self.controller.quickest_duration
+        return inf if quickest is None else self.controller.ceiling * self.usual_items / max(quickest, 1e-4)
+
+    @property
     def reserved_slots(self) -> int:
         limit = self.controller.limit
         return min(limit - 1, ceil(limit * self._context.topology.schedule.reserve)) if self.has_critical else 0
@@ -83,6 +90,7 @@ class ItemClass:
         self.ceiling = min(policy.batch.max_items, route.traits.max_items or policy.batch.max_items)
         self.max_items = self.ceiling
         """Below the ceiling only where size is adaptive."""
+        self.sizer = None if policy.batch.min_items is None else Sizer(context, self, policy.batch.min_items)
         self.max_weight = min(policy.batch.max_weight or inf, route.traits.max_weight or inf)
         self.weight_ratio = 1.0
         """Observed weight over estimated weight, lately."""

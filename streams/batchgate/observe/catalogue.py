@@ -61,7 +61,7 @@ CONCURRENCY = _declare("concurrency_limit", "gauge", "Calls allowed at once now.
 CONCURRENCY_CHANGES = _declare("concurrency_changes_total", "counter", "Changes of that limit.", "route", "reason")
 CAPACITY = _declare("capacity_items_per_second", "gauge", "The destination's estimated capacity.", "route")
 PRESSURE = _declare(
-    "pressure", "gauge", "From 0 to 1: how hard a reply or a group's lag slows calls.", "route", "source"
+    "pressure", "gauge", "From 0 to 1: how hard a reply, a lag or the intake slows calls.", "route", "source"
 )
 BREAKER = _declare("breaker_open", "gauge", "1 while the destination's breaker is open.", "route")
 

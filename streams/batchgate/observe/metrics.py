@@ -15,6 +15,8 @@ from batchgate.records.state import PauseReason
 from batchgate.records.status import Status
 from batchgate.topology.policy import LanePolicy
 
+_PRESSURES = ("reply", "lag", "intake")
+
 
 def _values(alias: Any) -> tuple[str, ...]:
     return get_args(alias.__value__)
@@ -34,7 +36,7 @@ class Metrics:
             "route": tuple(policy.routes),
             "status": _values(Status),
             "cause": ("retention", "reset"),
-            "source": ("reply", "lag"),
+            "source": _PRESSURES,
         }
         special = {
             m.BATCHES: _values(CloseReason),
@@ -99,7 +101,7 @@ class Metrics:
             series(m.BREAKER, name).set(route.breaker.is_open)
             duration = controller.usual_duration
             series(m.CAPACITY, name).set(controller.limit * route.usual_items / duration if duration else 0)
-            for source in ("reply", "lag"):
+            for source in _PRESSURES:
                 series(m.PRESSURE, name, source).set(controller.pressures.get(source, 0))
         self._sample_waits(engine)
 

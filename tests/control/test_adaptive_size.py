@@ -1,0 +1,65 @@
+import pytest
+
+from batchgate.core.replies import Lost
+from tests.simulation.scene import Scene
+
+SHAPES = {
+    "overhead dominates": lambda items: 0.2 + 0.002 * items,
+    "slower for each item past a knee": lambda items: 0.1 + 0.002 * items + 0.0004 * items**2,
+    "a cliff where a cache overflows": lambda items: 0.1 + 0.005 * items * (5 if items > 30 else 1),
+}
+SLOTS = 2
+
+
+def scene_with(batch, shape, items=25_000, **destination):
+    scene = Scene(
+        f"[destination]\nidempotent = true\nconcurrency = {SLOTS}\n[batch]\n{batch}",
+        latency=lambda request: shape(len(request.items)),
+        **destination,
+    )
+    scene.send_many(items)
+    return scene
+
+
+def limits(scene):
+    return [change["limit"] for change in scene.noticed("batch_size_changed")]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_the_size_settles_within_a_tenth_of_the_best_fixed_one(name):
+    shape = SHAPES[name]
+    scene = scene_with("min_items = 1\nmax_items = 100", shape)
+    scene.finish()
+    late = scene.calls[len(scene.calls) * 3 // 4 : -2 * SLOTS]
+    rate = sum(len(call.items) for call in late) / (late[-1].ended_at - late[0].ended_at)
+    assert rate > 0.9 * max(SLOTS * items / shape(items) for items in range(1, 101))
+    sizes = limits(scene)
+    turns = sum((b - a) * (c - b) < 0 for a, b, c in zip(sizes, sizes[1:], sizes[2:], strict=False))
+    assert turns <= 3
+
+
+def test_the_size_is_fixed_without_a_floor():
+    scene = scene_with("max_items = 40", SHAPES["a cliff where a cache overflows"], items=2000)
+    scene.finish()
+    assert limits(scene) == []
+    assert {len(ids) for ids in scene.sent} == {40}
+
+
+def test_pressure_from_downstream_shrinks_batches_down_to_the_floor_and_no_further():
+    scene = scene_with("min_items = 20\nmax_items = 50", SHAPES["overhead dominates"], items=8000)
+    scene.run_until(lambda: 50 in limits(scene))
+    scene.light.engine.press("lag", 1.0, scene.now)
+    scene.finish()
+    assert scene.noticed("batch_size_changed")[-1] == {"item_class": "default", "limit": 20, "reason": "pressure"}
+
+
+def test_batches_that_keep_failing_get_smaller():
+    scene = scene_with(
+        "min_items = 2\nmax_items = 100",
+        SHAPES["overhead dominates"],
+        items=6000,
+        script=lambda request: Lost("too much") if len(request.items) > 20 else request.apply(),
+    )
+    scene.finish()
+    assert scene.statuses == {"succeeded": 6000}
+    assert sum(len(ids) > 20 for ids in scene.sent) < len(scene.sent) / 5
