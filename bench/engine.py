@@ -1,0 +1,53 @@
+"""`engine` and `growth`: preloaded items through a handler that does nothing."""
+
+from bench.peers import PYTHON_PEERS
+from bench.rig import NO_OP, require_audit, throughput
+
+ITEMS = 1_000_000
+PEER_SECONDS = 6
+"""Peers are timed for this long once they are under way, if they have not finished by then."""
+
+
+def run_batchgate(rig, source, total, *, idempotent=False):
+    with rig.project(f"{NO_OP}idempotent = {str(idempotent).lower()}", source) as project:
+        worker = project.start("run", "--instance", "a")
+        figures = throughput(source, worker, project.names.outcomes, total)
+        assert require_audit(project).outcomes == total
+        return figures
+
+
+def engine(rig, repeats):
+    runs = [{} for _ in range(repeats)]
+    for form in ("json", "avro"):
+        with rig.preloaded(ITEMS, form=form) as source:
+            for run in runs:
+                results = {}
+                for peer in (*PYTHON_PEERS, *(("kafka_streams", "bare_copy") if form == "json" else ())):
+                    with rig.peer(peer, source) as (process, topic):
+                        results[peer] = throughput(source, process, topic, ITEMS, PEER_SECONDS)
+                baselines = {name: figures["items_per_s"] for name, figures in results.items()}
+                for name, idempotent in (("batchgate", False), ("batchgate_idempotent", True)):
+                    results[name] = figures = run_batchgate(rig, source, ITEMS, idempotent=idempotent)
+                    figures["over_fastest_python_peer"] = figures["items_per_s"] / max(map(baselines.get, PYTHON_PEERS))
+                    for other in baselines.keys() & {"faust", "kafka_streams", "bare_copy"}:
+                        figures[f"over_{other}"] = figures["items_per_s"] / baselines[other]
+                run |= {f"{form} {name} {key}": v for name, figures in results.items() for key, v in figures.items()}
+    return runs
+
+
+def growth(rig, repeats):
+    cases = {
+        "backlog": ({"count": 300_000}, {"count": 3_000_000}),
+        "tenants": ({"count": 200_000, "tenants": 10_000}, {"count": 200_000, "tenants": 100_000}),
+        "partitions": ({"count": 600_000, "tenants": 480, "partitions": n} for n in (12, 120)),
+    }
+    runs = [{} for _ in range(repeats)]
+    for name, sizes in cases.items():
+        for scale, size in zip(("1x", "10x"), sizes, strict=True):
+            with rig.preloaded(**size) as source:
+                for run in runs:
+                    figures = run_batchgate(rig, source, size["count"])
+                    run |= {f"{name} {scale} {key}": value for key, value in figures.items()}
+        for run in runs:
+            run[f"{name} cpu_ratio"] = run[f"{name} 10x cpu_us"] / run[f"{name} 1x cpu_us"]
+    return runs
