@@ -192,7 +192,7 @@ def main(arguments=None):
         parser.error("--items must be at least 1, and --faults at least 0")
     folder = Path(tempfile.mkdtemp(prefix="batchgate-soak-"))
     print(f"Seed {options.seed}. The workers' logs are in {folder}, and stay there if the run fails.", file=sys.stderr)
-    kafka = {"session.timeout.ms": int(SESSION * 1000), "transaction.timeout.ms": int(SESSION * 1000)}
+    kafka = {"session.timeout.ms": int(SESSION * 1000), "transaction.timeout.ms": int(SESSION * 1500)}
     with DevBroker() as broker:
         rig = Rig(broker.bootstrap, folder, _TABLES, partitions=_PARTITIONS, concurrency=8, kafka=kafka)
         try:

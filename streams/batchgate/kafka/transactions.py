@@ -18,6 +18,7 @@ from batchgate.observe.catalogue import TRANSACTION_TIME, TRANSACTIONS
 
 _TIMEOUT_MS = 15_000
 """A dead worker's open transaction hides what follows it for this long, unless a successor has its name."""
+_LONGEST_TIMEOUT_MS = 120_000
 _STEP_TIMEOUT = 5.0
 _FORBIDDEN = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
@@ -37,6 +38,7 @@ class Transactions:
         self._shell = shell
         self._id = shell.names.transactional_id(shell.lane, worker)
         self._credentials = credentials
+        self._timeout_ms = int(shell.topology.kafka.get("transaction.timeout.ms", _TIMEOUT_MS))
         self._encode_json = json.Encoder().encode
         self.commits: SimpleQueue[list[Writes]] = SimpleQueue()
         self._producer: Producer
@@ -46,7 +48,6 @@ class Transactions:
         shell = self._shell
         queue_size = max(2 * clients.MAX_WRITE_BYTES, min(64 * 2**20, shell.topology.backpressure.memory // 8))
         defaults = {
-            "transaction.timeout.ms": _TIMEOUT_MS,
             "queue.buffering.max.kbytes": queue_size // 1024,
             # The broker is often still finishing one transaction when the next begins, and says to try again.
             "retry.backoff.ms": 1,
@@ -55,7 +56,8 @@ class Transactions:
             # Each failure is logged here. The client would add several errors of its own to every rebalance.
             "log_level": 0,
         }
-        self._producer = producer = clients.producer(shell.topology, {"transactional.id": self._id}, defaults)
+        fixed = {"transactional.id": self._id, "transaction.timeout.ms": self._timeout_ms}
+        self._producer = producer = clients.producer(shell.topology, fixed, defaults)
         try:
             self._insist(lambda: producer.init_transactions(_STEP_TIMEOUT))
         except KafkaException as failure:
@@ -70,7 +72,7 @@ class Transactions:
                 shell.post(shell.engine.committed)
 
     def _land(self, commit: list[Writes]) -> None:
-        shell, failures = self._shell, 0
+        shell, failures, overruns = self._shell, 0, 0
         while True:
             began_at, committing = time.monotonic(), False
             try:
@@ -87,7 +89,8 @@ class Transactions:
             except _NotAMember:
                 pass
             except KafkaException as failure:
-                self._abort(failure.args[0])
+                overruns += (time.monotonic() - began_at) * 1000 > 0.9 * self._timeout_ms
+                self._abort(failure.args[0], needs_longer=overruns > 1)
                 if committing and self._has_landed(commit):
                     break
             failures += 1
@@ -152,7 +155,7 @@ class Transactions:
                 log.warning("broker_slow", detail=failure.args[0].str())
                 self._shell.rest(0.05)
 
-    def _abort(self, problem: KafkaError) -> None:
+    def _abort(self, problem: KafkaError, *, needs_longer: bool) -> None:
         self._shell.metrics.series(TRANSACTIONS, "aborted").inc()
         log.warning("transaction_aborted", detail=problem.str())
         if problem.code() in _FORBIDDEN:
@@ -161,7 +164,11 @@ class Transactions:
             raise BatchgateError(NAME_TAKEN)
         if problem.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             log.error("record_too_large", detail="A topic's max.message.bytes is too low. Run `batchgate doctor`.")
-        if not problem.fatal():
+        if needs_longer and 2 * self._timeout_ms <= _LONGEST_TIMEOUT_MS:
+            # The same records are written again, so on a broker that stays this slow no attempt would ever land.
+            self._timeout_ms *= 2
+            log.warning("transaction_timeout_raised", seconds=self._timeout_ms / 1000)
+        elif not problem.fatal():
             with suppress(KafkaException):
                 self._insist(lambda: self._producer.abort_transaction(_STEP_TIMEOUT))
                 self._look_up_topics()
