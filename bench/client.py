@@ -72,9 +72,9 @@ def asynchronous(topology, work):
 @contextlib.contextmanager
 def stopwatch():
     elapsed = []
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu = time.perf_counter(), time.thread_time()
     yield elapsed
-    elapsed += time.perf_counter() - wall, time.process_time() - cpu
+    elapsed += time.perf_counter() - wall, time.thread_time() - cpu
 
 
 def compare(broker, format, items, rounds):
@@ -100,7 +100,7 @@ def compare(broker, format, items, rounds):
     for way, (wall, cpu) in zip(ways, best, strict=True):
         print(
             f"{format:5}{way.__name__:13}{items / wall:10,.0f} items/s ({best[0][0] / wall:4.0%})"
-            f"{cpu / items * 1e6:7.2f} µs of CPU ({best[0][1] / cpu:4.0%})"
+            f"{cpu / items * 1e6:7.2f} µs in the caller's thread ({best[0][1] / cpu:4.0%})"
         )
 
 

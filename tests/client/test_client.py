@@ -107,6 +107,15 @@ def test_a_full_queue_makes_the_sender_wait_and_keeps_the_order(project):
     assert [entry.item.id for entry in published(p, 400)] == [str(number) for number in range(400)]
 
 
+def test_an_awaited_item_does_not_overtake_those_sent_before_it(project):
+    p = project(TWO, kafka={"linger.ms": 2000})
+    with Client(p.path) as client:
+        client.send("acme", "a", 1)
+        client.submit("acme", "b", 1)
+        client.send("acme", "c", 1)
+    assert [entry.item.id for entry in published(p, 3)] == ["a", "b", "c"]
+
+
 def test_large_payloads_and_files_go_by_reference(project, tmp_path):
     (tmp_path / "store").mkdir()
     (tmp_path / "rows.csv").write_text("n\n1\n")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from batchgate.client.lookups import partitions_of
 from batchgate.client.problems import DeliveryFailed, InvalidItem, Undelivered
@@ -51,11 +51,21 @@ class Outbox:
     def __init__(self, topology: Topology) -> None:
         self._topic = Names.of(topology).items
         self._failures = _Failures()
-        defaults = {} if "message.timeout.ms" in topology.kafka else _DEFAULTS
-        self.producer = clients.producer(topology, {"on_delivery": self._failures.note}, defaults)
+        self._topology = topology
+        self.producer = self._connect(only_failures=True)
         self._produce: Any = self.producer.produce
         self._poll_at = 0.0
-        self.partitions(self._topic)
+
+    def report_successes(self) -> None:
+        """Changes to a producer that says where each record went, at a cost for every record."""
+        reporting = self._connect(only_failures=False)
+        # Senders wait until the first producer is empty, or their later records could overtake their earlier ones.
+        self._produce = _full
+        try:
+            self._drain()
+            self.producer = reporting
+        finally:
+            self._produce = self.producer.produce
 
     def partitions(self, topic: str) -> list[int]:
         return partitions_of(self.producer, topic)
@@ -84,14 +94,28 @@ class Outbox:
             self.producer.poll(_POLL_INTERVAL)
 
     def flush(self) -> None:
-        """Ends by the delivery timeout at the latest. Short waits let Ctrl-C through."""
-        while self.producer.flush(0.2):
-            pass
+        self._drain()
         self._failures.raise_any()
 
     def close(self) -> None:
         self.producer.purge()
         self._produce = _closed
+
+    def _connect(self, *, only_failures: bool) -> Producer:
+        defaults = {} if "message.timeout.ms" in self._topology.kafka else _DEFAULTS
+        reports = {"on_delivery": self._failures.note, "delivery.report.only.error": only_failures}
+        producer = clients.producer(self._topology, reports, defaults)
+        partitions_of(producer, self._topic)
+        return producer
+
+    def _drain(self) -> None:
+        """Ends by the delivery timeout at the latest. Short waits let Ctrl-C through."""
+        while self.producer.flush(0.2):
+            pass
+
+
+def _full(*_: object, **__: object) -> None:
+    raise BufferError
 
 
 def _closed(*_: object, **__: object) -> None:

@@ -37,6 +37,7 @@ class Session:
             if self._closed:
                 raise BatchgateError("The client is closed.")
             if self.waiters is None:
+                self.outbox.report_successes()
                 self.waiters = Waiters(self.topology, self.outbox.producer)
             return self.waiters
 
