@@ -1,7 +1,9 @@
 """Arguments and output that commands share."""
 
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 from msgspec import json
@@ -12,6 +14,12 @@ topology_argument = click.argument(
     "topology_file", metavar="TOPOLOGY", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def with_options[F](command: F, options: Sequence[Callable[[Any], Any]]) -> F:
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def print_json(report: object) -> None:

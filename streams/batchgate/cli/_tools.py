@@ -23,7 +23,7 @@ class Seconds(click.ParamType):
     def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
         text = str(value)
         try:
-            return Duration.parse(text if text[-1:].isalpha() else f"{text}s")
+            return float(Duration.parse(text if text[-1:].isalpha() else f"{text}s"))
         except ValueError:
             self.fail(f"{value!r} is not a length of time, as in 30s or 5m", param, ctx)
 
@@ -51,6 +51,10 @@ class Name(click.ParamType):
         return value
 
 
+tenants_option = click.option(
+    "--tenant", "tenants", type=Name(), multiple=True, help="Only this tenant. Each filter may be repeated."
+)
+ids_option = click.option("--id", "ids", type=Name(), multiple=True, help="Only this id.")
 wait_option = click.option(
     "--wait",
     type=Seconds(),

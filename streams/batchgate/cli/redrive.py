@@ -5,7 +5,7 @@ import click
 
 from batchgate.cli._options import json_option, print_json, topology_argument
 from batchgate.cli._output import counted, print_table, say
-from batchgate.cli._tools import Moment, Name, deployment_of, wait_option
+from batchgate.cli._tools import Moment, Name, deployment_of, ids_option, tenants_option, wait_option
 from batchgate.operate.redrive import SAFE_STATUSES, Choice, Redrive, redrive
 from batchgate.records.status import DEAD_STATUSES
 
@@ -14,8 +14,8 @@ _MAX_ROWS = 20
 
 @click.command()
 @topology_argument
-@click.option("--tenant", "tenants", type=Name(), multiple=True, help="Only this tenant. Each filter may be repeated.")
-@click.option("--id", "ids", type=Name(), multiple=True, help="Only this id.")
+@tenants_option
+@ids_option
 @click.option(
     "--status",
     "statuses",

@@ -1,10 +1,10 @@
-import codecs
 from pathlib import Path
 from typing import BinaryIO
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 import click
 
+from batchgate.cli._files import reading_options
 from batchgate.cli._options import json_option, print_json, topology_argument
 from batchgate.cli._output import counted, progress, say
 from batchgate.cli._tools import Name
@@ -13,28 +13,6 @@ from batchgate.files.rows import Format
 from batchgate.operate.item_files import CsvOptions, describe_ignored
 from batchgate.operate.send import Headers, SendOptions, check_sendable, send, send_by_reference
 from batchgate.topology.load import load_topology
-
-
-def _encoding(context: click.Context, option: click.Parameter, name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise click.BadParameter(f"{name!r} is not a text encoding. Try utf-8, utf-16 or cp1252") from None
-    return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
-
-
-def _zone(context: click.Context, option: click.Parameter, name: str | None) -> ZoneInfo | None:
-    try:
-        return None if name is None else ZoneInfo(name)
-    except ZoneInfoNotFoundError, ValueError, OSError:
-        raise click.BadParameter(f"{name!r} is not a time zone such as UTC or Europe/Paris") from None
-
-
-def _delimiter(context: click.Context, option: click.Parameter, mark: str | None) -> str | None:
-    mark = "\t" if mark in ("tab", "\\t") else mark
-    if mark is not None and (len(mark) != 1 or mark in '"\r\n '):
-        raise click.BadParameter("it must be one character, or `tab`")
-    return mark
 
 
 def _headers(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Headers:
@@ -50,12 +28,8 @@ def _headers(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 @click.option(
     "--format", type=click.Choice(["csv", "jsonl"]), help="By default, as the name or the first line suggests."
 )
-@click.option("--encoding", default="utf-8", show_default=True, callback=_encoding, help="Such as cp1252 or utf-16.")
+@reading_options
 @click.option("--header", "headers", metavar="NAME=VALUE", multiple=True, callback=_headers, help="Add a Kafka header.")
-@click.option("--delimiter", metavar="CHAR", callback=_delimiter, help="CSV: by default, the header's , ; | or tab.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="CSV: settles what 1,234 or 1.234 means.")
-@click.option("--time-format", metavar="PATTERN", help="CSV: for times that are not ISO 8601, as in '%d/%m/%Y %H:%M'.")
-@click.option("--timezone", "zone", metavar="ZONE", callback=_zone, help="CSV: the zone of times that name none.")
 @click.option("--text-payload", is_flag=True, help="CSV: the payload column is text, even where it starts with { or [.")
 @click.option("--by-ref", is_flag=True, help="Put the whole file in the store, and send one item that refers to it.")
 @click.option("--id", "id_", type=Name(), help="With --by-ref: the item's id. By default, the file's name.")

@@ -9,7 +9,7 @@ from msgspec import json
 
 from batchgate.cli._options import topology_argument
 from batchgate.cli._output import clock_time, counted, printable
-from batchgate.cli._tools import Moment, Name, Seconds
+from batchgate.cli._tools import Moment, Name, Seconds, ids_option, tenants_option
 from batchgate.errors import BatchgateError
 from batchgate.operate.deployment import connect
 from batchgate.operate.tail import Filter, tail
@@ -22,8 +22,8 @@ _MAX_DETAIL = 200
 
 @click.command()
 @topology_argument
-@click.option("--tenant", "tenants", type=Name(), multiple=True, help="Only this tenant. Each filter may be repeated.")
-@click.option("--id", "ids", type=Name(), multiple=True, help="Only this id.")
+@tenants_option
+@ids_option
 @click.option(
     "--status",
     "statuses",

@@ -1,6 +1,14 @@
 """Times in cells. Neither the zone nor the order of day and month is guessed."""
 
+import re
 from datetime import datetime, tzinfo
+
+_NUMBER = re.compile(r"[+-]?[\d.,'\s]+([eE][+-]?\d+)?")
+
+
+def looks_like_number(text: str) -> bool:
+    """As against a date, which has dashes, slashes, colons, words or two points."""
+    return _NUMBER.fullmatch(text) is not None and text.count(".") != 2
 
 
 def parse_time(text: str, *, pattern: str | None = None, zone: tzinfo | None = None) -> datetime:

@@ -11,7 +11,7 @@ from batchgate.codecs import BadRecord
 from batchgate.codecs.item_json import read_item
 from batchgate.files.numbers import DecimalMark, parse_integer, parse_number
 from batchgate.files.rows import BadLine, Line, Table, column_key, json_lines
-from batchgate.files.times import parse_time
+from batchgate.files.times import looks_like_number, parse_time
 from batchgate.records.item import Item
 
 type Addressed = tuple[int, str | None, Item]
@@ -126,12 +126,7 @@ def _cell_readers(options: CsvOptions, *, point_is_usual: bool) -> dict[str, Cal
     integer = partial(parse_integer, mark=options.decimal, point_is_usual=point_is_usual)
 
     def moment(cell: str) -> datetime | int:
-        if (
-            options.time_format
-            or not cell[0].isdecimal()
-            or any(mark in cell for mark in "-/:")
-            or cell.count(".") == 2
-        ):
+        if options.time_format or not looks_like_number(cell):
             return parse_time(cell, pattern=options.time_format, zone=options.zone)
         if (epoch_ms := integer(cell)) < _EARLIEST_EPOCH_MS:
             raise ValueError(f"{cell!r} is too small for epoch milliseconds. Write a time like 2027-01-31T09:30:00Z")
