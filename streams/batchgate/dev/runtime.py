@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import zipfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -65,7 +66,12 @@ def _fetch_jars() -> list[str]:
     import jgo  # type: ignore[import-untyped,unused-ignore]
 
     try:
-        environment = jgo.build("+".join(_ARTIFACTS), cache_dir=cache_folder() / "maven")
+        # Not `jgo.build`, which also downloads a JDK of its own.
+        artifacts = jgo.resolve("+".join(_ARTIFACTS))
+        for artifact in artifacts:
+            # An interrupted download leaves part of a jar in the repository.
+            if not zipfile.is_zipfile(jar := artifact.resolve()):
+                jar.unlink()
+        return sorted(str(artifact.resolve()) for artifact in artifacts)
     except (OSError, RuntimeError, ValueError) as problem:
         raise BatchgateError(f"Cannot download Apache Kafka {KAFKA_VERSION} with Maven: {problem}") from None
-    return sorted(map(str, environment.all_jars))
