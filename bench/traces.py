@@ -1,4 +1,4 @@
-"""`traces` and `value`: real arrival times and token counts, with tenants, priorities and deadlines by a seeded rule."""
+"""`traces` and `value`: real arrival times and token counts. Tenants, priorities and deadlines are seeded."""
 
 import csv
 import os

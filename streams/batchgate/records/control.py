@@ -11,7 +11,7 @@ from batchgate.records.item import Name
 from batchgate.records.status import Status
 
 
-class _Command(Struct, frozen=True, tag_field="command", kw_only=True):
+class _Command(Struct, tag_field="command", kw_only=True):
     format: Literal[1] = 1
 
 
