@@ -17,7 +17,8 @@ from batchgate.records.state import Checkpoint, PartitionStatus, encode_state, s
 
 STATUS_INTERVAL = 5.0
 _BUSY_INTERVAL = 0.02
-"""Outcomes gather for this long after a commit began, unless a call is waiting for its intent."""
+_BUSY_BATCHES = 8
+"""After a commit of so many batches, outcomes gather for that long, unless a call is waiting for its intent."""
 _TENANTS_IN_STATUS = 20
 
 
@@ -36,7 +37,7 @@ class Commits:
         self._dispatcher = dispatcher
         self._lease = lease
         self._under_way: _Commit | None = None
-        self._last_began_at = 0.0
+        self._gather_until = 0.0
 
     def plan(self, partitions: list[Partition]) -> None:
         if self._under_way is not None or not partitions:
@@ -45,14 +46,15 @@ class Commits:
         now = context.now
         last_ones = [partition for partition in partitions if not partition.active and not partition.flights]
         due = min(min(partition.commit_by, partition.status_due) for partition in partitions)
-        if not flights and not last_ones and (due := max(due, self._last_began_at + _BUSY_INTERVAL)) > now:
+        if not flights and not last_ones and (due := max(due, self._gather_until)) > now:
             context.wake_by(due)
             return
         # What is due soon goes too, so that idle partitions share one transaction.
         chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= now + 1 or p in last_ones]
         self._dispatcher.awaiting_commit = []
         self._under_way = _Commit(now, flights, chosen, last_ones)
-        self._last_began_at = now
+        batches = sum(len(partition.writes.events) for partition in chosen)
+        self._gather_until = now + _BUSY_INTERVAL * min(1, batches / _BUSY_BATCHES)
         context.work.commit = [self._snapshot(partition, clean=partition in last_ones) for partition in chosen]
         if not chosen:
             self.landed()

@@ -17,6 +17,8 @@ from batchgate.records.budget import Claim
 from batchgate.records.events import Score
 
 _MOST_STAGED_ITEMS = 12_000
+_SPARE_PLACES = 2
+"""Beyond the staged batches, for tenants that have none. Their intents are then ready when the next slot is."""
 _CLAIM_TIMEOUT = 30.0
 
 
@@ -112,7 +114,8 @@ class Dispatcher:
             return False
         ahead = self._lookahead(route)
         limit, ceiling = route.controller.limit + ahead, route.controller.ceiling + ahead
-        if route.flights >= limit or sum(peer.flights for peer in route.pool) >= ceiling or not self._may_call(route):
+        excess = max(route.flights - limit, sum(peer.flights for peer in route.pool) - ceiling)
+        if excess >= (_SPARE_PLACES if ahead else 0) or not self._may_call(route):
             return False
         reserved = route.reserved_slots
         ordinary = not reserved or (
@@ -120,9 +123,11 @@ class Dispatcher:
             and sum(peer.ordinary_flights for peer in route.pool) < ceiling - reserved
         )
         chosen = self._scheduler.choose(route, partial(self._tenant_may_call, route), ordinary=ordinary)
-        if chosen is not None:
-            self._launch(route, *chosen)
-        return chosen is not None
+        if chosen is None or (excess >= 0 and chosen[0].tenant.flights):
+            return False
+        route.turns += ordinary
+        self._launch(route, *chosen)
+        return True
 
     def _lookahead(self, route: Route) -> int:
         """How many batches may wait for a slot with their intents committed.
@@ -227,7 +232,8 @@ class Dispatcher:
     def _stage(self, flight: Flight) -> None:
         flight.enter("staged")
         flight.staged_at = self._context.now
-        flight.route.staged[flight.score.turn == "fair"].append(flight)
+        # A tenant with nothing else under way must not queue behind the batches that a busy one has staged.
+        flight.route.staged[0 if flight.score.turn != "fair" else 1 + (flight.window.tenant.flights > 1)].append(flight)
 
     def _start_staged(self, route: Route) -> None:
         exclusive = route.exclusive
@@ -285,5 +291,5 @@ class Dispatcher:
         route.calls_started += 1
         flight.number, flight.started_at = route.calls_started, now
         route.queue_time += 0.1 * (now - flight.closed_at - route.queue_time)
-        route.usual_items += 0.1 * (len(flight.batch.entries) - route.usual_items)
+        route.usual_items += max(0.1, 1 / route.calls_started) * (len(flight.batch.entries) - route.usual_items)
         self._context.work.calls.append(flight.batch)

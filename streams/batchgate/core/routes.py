@@ -40,8 +40,8 @@ class Route:
         self.flights = self.ordinary_flights = 0
         """Batches that have been cut and whose calls have not ended."""
         self.calls = self.ordinary_calls = 0
-        self.staged: tuple[deque[Flight], deque[Flight]] = (deque(), deque())
-        """Batches that need only a slot: those that go first, and the rest."""
+        self.staged: tuple[deque[Flight], ...] = (deque(), deque(), deque())
+        """Batches that need only a slot: critical and reserved turns, quiet tenants' turns, and the rest."""
         self.exclusive: Flight | None = None
         self.calls_started = 0
         self.last_success = 0

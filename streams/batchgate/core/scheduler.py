@@ -96,7 +96,6 @@ class Scheduler:
                 rank, window = offered
                 # Its best entry may have become late since the offer, and another window may now be better.
                 if self._rank(window) <= rank:
-                    route.turns += ordinary
                     return window, turn
                 self._offer(window)
         return None
