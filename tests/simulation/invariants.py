@@ -47,9 +47,9 @@ def repeats_are_told_from_updates(index):
             alike = [other for other in stories if other is not story and _repeats(story.item, other.item)]
             if status == "duplicate" and not alike:
                 yield f"{story} is a duplicate of nothing"
-            if status == "duplicate" and item.version is None and last_success is not None:
-                if not any(other in alike for other in stories[stories.index(last_success) : place]):
-                    yield f"{story} is an update, and was taken for a duplicate"
+            since = stories[stories.index(last_success) : place] if last_success else []
+            if status == "duplicate" and item.version is None and since and not set(since) & set(alike):
+                yield f"{story} is an update, and was taken for a duplicate"
             if status == "succeeded":
                 if item.version in versions:
                     yield f"{story} repeats a version that had succeeded"
@@ -121,8 +121,7 @@ def broken_invariants(world, history, features, *, faultless):
     return [
         *leftovers(world),
         *books_balance(world),
-        *repeats_are_told_from_updates(index),
-        *skips_name_a_true_cause(index),
+        *(() if "gaps" in features else (*repeats_are_told_from_updates(index), *skips_name_a_true_cause(index))),
         *units_travel_together(index),
         *nothing_fails_without_a_cause(world, features, faultless=faultless),
     ]

@@ -31,7 +31,7 @@ class Storm:
         faults = random.sample([*faults, self._upset_destination, self._upset_destination], random.randint(1, 6))
         for _ in range(random.choice([1, 3, 6, 15])):
             world.after(random.uniform(0, STORM_SECONDS - 1), random.choice(faults))
-        for feature, action in (("holds", self._hold), ("redrives", self.mend)):
+        for feature, action in (("holds", self._hold), ("redrives", self.mend), ("gaps", self._lose_records)):
             for _ in range(random.randint(1, 4) if feature in self._features else 0):
                 world.after(random.uniform(0, STORM_SECONDS - 1), action)
         if random.random() < 0.3:
@@ -64,7 +64,9 @@ class Storm:
             case "release":
                 world.operator.release_key(tenant, "k")
             case choice:
-                world.operator.redrive(lambda _: choice != "some" or random.random() < 0.3, uncertain=choice == "uncertain")
+                world.operator.redrive(
+                    lambda _: choice != "some" or random.random() < 0.3, uncertain=choice == "uncertain"
+                )
 
     def _victim(self):
         workers = self._world.workers
@@ -109,6 +111,21 @@ class Storm:
 
     def _hold(self):
         self._world.operator.hold(self._random.choice(self._tenants), held=self._random.random() < 0.7)
+
+    def _lose_records(self):
+        random, world = self._random, self._world
+        partition = random.randrange(world.broker.partitions)
+        log = world.broker.items[partition]
+        offset = random.randint(log.start, log.end)
+        if random.random() < 0.6:
+            log.delete_below(offset)
+        elif offset > world.broker.offsets.get(("light", partition), (log.end,))[0]:
+            for worker in [worker for worker in world.workers if worker.lane == "light"]:
+                worker.crash()
+                worker.fence()
+                world.groups["light"].leave(worker)
+            world.operator.reset_offset(partition, max(offset, world.broker.offsets["light", partition][0]))
+            world.start("a")
 
     def _explain(self):
         for each in self._world.inputs[-8:]:

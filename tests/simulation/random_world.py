@@ -7,13 +7,15 @@ from tests.simulation.scene import item
 FEATURES = (
     *("classes", "heavy", "repeats", "versions", "order", "dependencies", "units", "expiry", "deadlines"),
     *("scopes", "garbage", "changes", "caps", "tiny_memory", "budgets", "holds", "segments", "redrives"),
+    *("sizing", "padding"),
 )
 BUSY_SECONDS = 12
 
 
 def choose_features(random):
     share = random.choice([0.1, 0.25, 0.25, 0.5, 0.8])
-    return [feature for feature in FEATURES if random.random() < share]
+    features = [feature for feature in FEATURES if random.random() < share]
+    return [*features, "gaps"] if random.random() < 0.1 else features
 
 
 def random_tables(random, features):
@@ -39,6 +41,8 @@ def random_tables(random, features):
         "tenants": {"*": {}},
         "worker": pick([{}, {}, {"drain": "100ms"}]),
     }
+    if "sizing" in features:
+        tables["batch"]["min_items"] = 1
     if "classes" in features:
         tables["classes"] = {
             "critical": {"priority": 100},
@@ -83,7 +87,9 @@ class Workload:
                         self._plan(at + random.choice([0, 0, 0, 1]), tenant, f"u{number}.{member}", number, members)
             else:
                 repeated = self._uses("repeats", 0.3) or self._uses("versions", 0.3)
-                self._plan(at, tenant, f"i{random.randrange(min(number, 6) + 1) if repeated else number}", number, fields)
+                self._plan(
+                    at, tenant, f"i{random.randrange(min(number, 6) + 1) if repeated else number}", number, fields
+                )
 
     def _uses(self, feature, chance):
         return feature in self._features and self._random.random() < chance
@@ -125,7 +131,9 @@ class Workload:
         record = item(id, payload, **fields)
         self.unpublished += 1
         broken = self._uses("garbage", 0.08)
-        world.after(at, partial(self._publish, tenant, b"{" if broken else record.without_payload() if record.ref else record))
+        world.after(
+            at, partial(self._publish, tenant, b"{" if broken else record.without_payload() if record.ref else record)
+        )
         if self._uses("changes", 0.25):
             change = random.choice([world.operator.cancel, partial(world.operator.reprioritise, priority=70)])
             world.after(at + random.choice([0, 0.01, 0.3, 2]), partial(change, tenant, id))

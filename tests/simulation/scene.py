@@ -16,7 +16,9 @@ IDEMPOTENT = "[destination]\nidempotent = true"
 def topology_of(tables):
     tables = tomllib.loads(tables) if isinstance(tables, str) else tables
     destination = {"kind": "python", "handler": "model:handler", **tables.get("destination", {})}
-    return parse_topology({"name": "sim", "kafka": {"bootstrap.servers": "model"}, **tables, "destination": destination})
+    return parse_topology(
+        {"name": "sim", "kafka": {"bootstrap.servers": "model"}, **tables, "destination": destination}
+    )
 
 
 def item(id, payload=0, **fields):

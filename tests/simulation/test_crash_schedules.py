@@ -44,7 +44,9 @@ def commit_past_an_unfinished_item(patch):
 
 def ignore_the_checkpoint(patch):
     patch.setattr(
-        engine, "plan_resumption", lambda given, lane: Resumption(Progress.starting_at(given.topic_id, given.committed or 0))
+        engine,
+        "plan_resumption",
+        lambda given, lane: Resumption(Progress.starting_at(given.topic_id, given.committed or 0)),
     )
 
 

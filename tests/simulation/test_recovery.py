@@ -148,7 +148,9 @@ def test_the_committed_offset_reaches_the_end_of_a_log_with_gaps_in_both_lanes()
 
 def test_one_stuck_item_costs_nothing_while_many_finish_behind_it():
     scene = Scene('[backpressure]\nmemory = "8MB"')
-    scene.destination.script = lambda request: request.apply({"stuck": Retry(after=3600)} if request.ids == ["stuck"] else {})
+    scene.destination.script = lambda request: request.apply(
+        {"stuck": Retry(after=3600)} if request.ids == ["stuck"] else {}
+    )
     scene.send("stuck")
     scene.run(1)
     scene.send_many(30_000)

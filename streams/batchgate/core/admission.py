@@ -163,7 +163,7 @@ class Admission:
         self._readiness.follow_up()
 
     def _recall_past(self, partition: Partition, entry: Entry) -> bool:
-        """Applies what the checkpoint and the origin say of the entry. True if it is known to have been ready before."""
+        """Applies what the checkpoint and the origin say of the entry. True if it has been ready before."""
         progress, ticket = partition.progress, entry.ticket
         if entry.origin is not None:
             entry.in_doubt = entry.origin.in_doubt

@@ -80,5 +80,5 @@ class Breaker:
 
     def reached(self, call: int) -> None:
         if self.cause is not None and call > self._failed_after:
-            self._context.notice("breaker_closed", cause=self.cause, **self._names)
+            self._context.notice("breaker_closed", "info", cause=self.cause, **self._names)
             self.cause, self.detail, self.is_open, self._failures = None, "", False, 0

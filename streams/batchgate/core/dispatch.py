@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from typing import Literal
 
 from batchgate.core.budgets import Budgets
@@ -20,6 +21,7 @@ _MOST_STAGED_ITEMS = 12_000
 _SPARE_PLACES = 2
 """Beyond the staged batches, for tenants that have none. Their intents are then ready when the next slot is."""
 _CLAIM_TIMEOUT = 30.0
+_is_guarded = attrgetter("guarded")
 
 
 class Dispatcher:
@@ -215,7 +217,7 @@ class Dispatcher:
 
     def _prepare(self, flight: Flight) -> None:
         partition, route, entries = flight.partition, flight.route, flight.batch.entries
-        needs_intent = not route.settings.idempotent or any([entry.guarded for entry in entries])
+        needs_intent = not route.settings.idempotent or any(map(_is_guarded, entries))
         route.uses_intents = needs_intent
         if needs_intent and flight.batch.purpose == "send":
             partition.progress.intents.update([entry.ticket for entry in entries])

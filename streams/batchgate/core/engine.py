@@ -19,8 +19,8 @@ from batchgate.core.dispatch import Dispatcher
 from batchgate.core.entry import Entry
 from batchgate.core.gaps import report_gap
 from batchgate.core.intake import Intake
-from batchgate.core.parking import PARKED_BYTES
 from batchgate.core.pace import Pace
+from batchgate.core.parking import PARKED_BYTES
 from batchgate.core.partition import Partition
 from batchgate.core.pauses import Pauses
 from batchgate.core.readiness import Readiness
@@ -52,7 +52,7 @@ class Engine:
     def __init__(
         self, policy: LanePolicy, traits: Mapping[str, Traits], worker: str, seed: int, lease: float = 3.0
     ) -> None:
-        """`lease` is how long after a commit calls may start without another: well under the group's session timeout."""
+        """`lease` is how long after a commit calls may start without another: well under the session timeout."""
         context = self.context = Context(policy, worker, seed)
         self.routes, self.classes = build_routes(context, traits)
         self.partitions: dict[int, Partition] = {}

@@ -29,8 +29,9 @@ def report_gap(
     if lost:
         if cause == "retention" and context.topology.source.on_gap == "stop":
             raise BatchgateError(
-                f"Retention has deleted offsets {lost[0][0]} to {lost[-1][1]} of partition {partition.number} before the "
-                f'{context.lane} lane had finished them. To go on without them, set `[source] on_gap = "continue"`.'
+                f"Retention has deleted offsets {lost[0][0]} to {lost[-1][1]} of partition {partition.number} before "
+                f"the {context.lane} lane had finished them. To go on without them, "
+                'set `[source] on_gap = "continue"`.'
             )
         in_doubt = _ranges(tickets & (progress.intents | progress.in_doubt))
         gap = Gap(cause, context.now, progress.generation, lost, in_doubt)

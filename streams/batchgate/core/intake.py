@@ -195,7 +195,9 @@ class Intake:
         if tickets:
             return tickets
         for tenant, parked in partition.parking.items():
-            room = min((self._refill_share - self._counted(tenant, parked)) / parked.footprint, tenant.cap - tenant.count)
+            room = min(
+                (self._refill_share - self._counted(tenant, parked)) / parked.footprint, tenant.cap - tenant.count
+            )
             if self._runs_low(tenant, parked):
                 room = max(room, min(self._two_batches[0], self._two_batches[1] / parked.footprint, tenant.cap / 2), 1)
             tickets.update(islice(parked.offsets, int(max(0, min(room, self._fetch_count)))))

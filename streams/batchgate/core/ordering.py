@@ -22,7 +22,8 @@ def stop_ahead_of(partition: Partition, order: int, entry: Entry) -> StoppedKey 
 def order_stopped(stop: StoppedKey) -> Error:
     return error(
         "order_stopped",
-        f"Order key {stop.order_key!r} is stopped because {stop.cause!r} did not succeed. Redrive it or release the key.",
+        f"Order key {stop.order_key!r} is stopped because {stop.cause!r} did not succeed. "
+        "Redrive it or release the key.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Decides when reading pauses. Each limit resumes well below where it pauses, since a pause discards prefetched data."""
+"""Decides when reading pauses. It resumes well below each limit, since a pause discards prefetched data."""
 
 from math import inf
 

@@ -115,6 +115,8 @@ class Readiness:
             group = companions(frontier.pop())
             priority, deadline = max(map(effective_priority, group)), min(map(effective_deadline, group))
             for heir in (group[0], *(blocker for member in group for blocker in blockers(member))):
+                if heir.stage is Stage.ENDED:
+                    continue
                 if priority > effective_priority(heir) or deadline < effective_deadline(heir):
                     links = links_of(heir)
                     links.priority, links.deadline = max(links.priority, priority), min(links.deadline, deadline)

@@ -153,7 +153,7 @@ class Results:
     def _end_unit_together(
         self, flight: Flight, group: list[Entry], open_ones: dict[Entry, tuple[list[Entry], Error]]
     ) -> None:
-        """A unit goes again only as a whole. Otherwise each member's status tells its own truth, and the error the unit's."""
+        """A unit goes again only whole. Otherwise each status tells its member's truth, and the error the unit's."""
         if len(open_ones) == len(group) and len({id(fate) for fate, _ in open_ones.values()}) == 1:
             return
         for entry, (_, reason) in open_ones.items():

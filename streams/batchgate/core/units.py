@@ -31,7 +31,7 @@ class Units:
             self._release.drop(entry, "rejected", entry.error or reason)
 
     def count_as_present(self, entry: Entry) -> list[Entry]:
-        """A member that has succeeded before needs no call, and the others need not wait for it. Returns one of them."""
+        """A member that has succeeded before needs no call, so the others need not wait. Returns one of them."""
         return [] if entry.item.unit is None else self._find(entry)[0].members[:1]
 
     def dispatch(self, unit: Unit) -> None:

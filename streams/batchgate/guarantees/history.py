@@ -80,7 +80,7 @@ class Call(Struct):
     ended_at: float | None = None
     """When the destination answered, if the worker was still waiting for that."""
     late: bool = False
-    """Started while its worker owned the partition, but held up on the way, as by a freeze. It may arrive out of turn."""
+    """Started by the partition's owner, but held up on the way, as by a freeze. It may arrive out of turn."""
 
 
 class History(Struct):

@@ -129,7 +129,9 @@ class Broker:
             for content in contents:
                 log.append(content, now)
             log.skip()
-        self.outcomes += [self._decoder.decode(Message((None, value, None), 0, 0, now)) for value in transaction.outcomes]
+        self.outcomes += [
+            self._decoder.decode(Message((None, value, None), 0, 0, now)) for value in transaction.outcomes
+        ]
         self.committed_at += [now] * len(transaction.outcomes)
         for part in transaction.writes:
             self.events += part.events

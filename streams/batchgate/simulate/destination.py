@@ -18,7 +18,9 @@ _WITHDRAWN = Retry("This attempt was reported as not seen, so it is refused.")
 class Request:
     """One call, as the destination has received it."""
 
-    def __init__(self, destination: ModelDestination, batch: Batch, now: float, answer: Callable[[Reply], bool]) -> None:
+    def __init__(
+        self, destination: ModelDestination, batch: Batch, now: float, answer: Callable[[Reply], bool]
+    ) -> None:
         self._destination = destination
         self._answer = answer
         self.batch = batch
@@ -35,7 +37,7 @@ class Request:
         return [item.id for item in self.items]
 
     def apply(self, verdicts: dict[str, object] | None = None, *, also: Collection[str] = ()) -> Answered:
-        """Does the work. An item with one of the `verdicts` gets that answer and has no effect, unless `also` names it."""
+        """Does the work. An item in `verdicts` gets that answer, and has no effect unless `also` names it."""
         answers = dict(verdicts or ())
         destination = self._destination
         for sent, attempt in zip(self.call.items, self._attempts, strict=True):

@@ -168,7 +168,7 @@ class Worker:
                 stored=StoredState(self.lane, broker.state[partition]),
                 committed=committed,
                 metadata=metadata,
-                start=log.start,
+                start=0,
                 end=log.end,
                 control_end=broker.control[partition].end,
             )
