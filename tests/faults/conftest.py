@@ -13,7 +13,9 @@ def make_rig(broker, tmp_path):
     with contextlib.ExitStack() as rigs:
 
         def make(tables="", broker=broker, kafka=None, **options):
-            rig = Rig(broker, tmp_path, tables, kafka=_LONG_SESSION | (kafka or {}), **options)
+            # The newer group protocol leaves the session to the broker.
+            session = {} if "group.protocol" in (kafka or {}) else _LONG_SESSION
+            rig = Rig(broker, tmp_path, tables, kafka=session | (kafka or {}), **options)
             return rigs.enter_context(contextlib.closing(rig))
 
         yield make

@@ -1,11 +1,12 @@
 """Real workers on a real broker, with everything recorded that the guarantees' checkers need."""
 
 import json
+import os
 import signal
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from itertools import count
 
@@ -86,10 +87,13 @@ class Rig:
         worker.stop(patience=0)
 
     def stop(self, worker):
+        self.wait_for_start(worker)
         assert self.let_go(worker).stop(PATIENCE) == 0, worker.output()[-3000:]
 
     def freeze(self, worker):
         worker.signal_group(signal.SIGSTOP)
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, worker.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         self.destination.expect_late_calls(worker.label, self._concurrency)
 
     def thaw(self, worker):
@@ -149,6 +153,10 @@ class Rig:
 
         return wait_until(met, what, PATIENCE)
 
+    def wait_for_start(self, worker):
+        """Before this, SIGTERM may end the process outright."""
+        self.wait(lambda: '"started"' in worker.output(), f"{worker.label} to start")
+
     def wait_for_outcomes(self, number):
         self.wait(lambda: len(self.endings) >= number, f"{number} outcomes")
 
@@ -206,8 +214,11 @@ class Rig:
     def history(self):
         """Stops the workers first, so that nothing more can happen."""
         for worker in self.running:
+            self.wait_for_start(worker)
+        workers, self.running = self.running, []
+        for worker in workers:
             worker.terminate()
-        for worker in self.running:
+        for worker in workers:
             self.stop(worker)
         self.reader.read_the_rest()
         gaps = [(number, *span) for number, gap in self.gaps() for span in gap.ranges]

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import logging
 import random
 import secrets
 import shutil
@@ -79,8 +80,6 @@ class Soak:
         worker = self._workers[place]
         print(f"{self._elapsed():6.0f} s {len(rig.endings):>11,} outcomes  {fault} {worker.instance}", file=sys.stderr)
         if fault in {"kill", "kill_and_rename", "stop"}:
-            # SIGTERM ends a process outright until it has set its handler, which is no fault of the worker.
-            rig.wait(lambda: fault != "stop" or "started" in worker.output(), "the worker to start")
             (rig.stop if fault == "stop" else rig.kill)(worker)
             name = f"w{_WORKERS + number}" if fault == "kill_and_rename" else worker.instance
             self._workers[place] = rig.start(name, lane=None)
@@ -190,6 +189,8 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     if options.items < 1 or options.faults < 0:
         parser.error("--items must be at least 1, and --faults at least 0")
+    # This process's own clients would report every refused connection while the broker restarts.
+    logging.getLogger("librdkafka").disabled = True
     folder = Path(tempfile.mkdtemp(prefix="batchgate-soak-"))
     print(f"Seed {options.seed}. The workers' logs are in {folder}, and stay there if the run fails.", file=sys.stderr)
     kafka = {"session.timeout.ms": int(SESSION * 1000), "transaction.timeout.ms": int(SESSION * 1500)}

@@ -9,6 +9,8 @@ from tests.faults.rig import HEAVY, SAFE
 
 PASSWORD = "correct-horse"
 
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
@@ -48,7 +50,6 @@ def secure_rig(make_rig, own_broker, certificate):
     return make_rig(broker=own_broker.address("SECURE"), partitions=2, kafka=kafka)
 
 
-@pytest.mark.timeout(900)
 def test_work_over_tls_and_sasl_goes_on_through_a_broker_restart(secure_rig, own_broker):
     rig = secure_rig
     worker = rig.start(lane=None)

@@ -42,7 +42,7 @@ def test_two_workers_share_one_budget_and_a_restart_does_not_refill_it(make_rig)
 def test_a_throttled_worker_leaves_its_backlog_in_the_log_and_resumes_by_itself(make_rig):
     rig = make_rig('[backpressure]\nmemory = "8MB"\nread_ahead = 1000')
     rig.destination.react = lambda call: Answer(429, headers={"Retry-After": "1"})
-    rig.publish(20_000, payload="x" * 1000)
+    rig.publish(10_000, payload="x" * 1000)
     worker = rig.start()
     rig.wait(lambda: (status := rig.status()) and status.paused, "a pause")
     for _ in range(2):

@@ -12,8 +12,9 @@ from tests.support.endpoint import Answer
 from tests.support.waiting import wait_until
 
 
-def test_calls_under_way_are_committed_before_their_partition_is_handed_over(make_rig):
-    rig = make_rig("[backpressure]\nadaptive = false", partitions=4)
+@pytest.mark.parametrize("kafka", [{}, {"group.protocol": "consumer"}])
+def test_calls_under_way_are_committed_before_their_partition_is_handed_over(make_rig, kafka):
+    rig = make_rig("[backpressure]\nadaptive = false", partitions=4, kafka=kafka)
     calling = [id for number in range(4) for id in rig.publish(5, f"tenant{number}", number)]
     release = rig.hold(*calling)
     first = rig.start("a")
@@ -25,9 +26,13 @@ def test_calls_under_way_are_committed_before_their_partition_is_handed_over(mak
     rig.wait_for_owners("a", "b")
     for number in range(4):
         rig.publish(5, f"tenant{number}", number)
-
-    rig.finish_unharmed()
+    rig.wait_for_all()
     assert rig.destination.by_worker[second.label]
+
+    # The first worker's session outlasts this wait, so it has to leave the group.
+    rig.stop(first)
+    rig.wait_for_owners("b")
+    rig.finish_unharmed()
 
 
 def test_a_pause_neither_sticks_nor_lapses_when_partitions_come_back(make_rig):
@@ -103,7 +108,7 @@ def test_the_older_of_two_processes_with_one_instance_name_gives_way(make_rig):
 
 
 def test_partitions_added_under_load_are_read_from_their_start(make_rig):
-    rig = make_rig(partitions=2, kafka={"topic.metadata.refresh.interval.ms": 200})
+    rig = make_rig(partitions=2)
     worker = rig.start()
     with rig.traffic():
         rig.wait_for_calls(worker)
@@ -155,7 +160,12 @@ def test_a_handler_that_blocks_past_the_poll_interval_ends_its_item_once(project
     app.produce("acme", {"id": "coroutine", "payload": 1, "class": "coroutine"})
     app.flush()
     worker = app.start("run", "--lane", "light")
-    wait_until(lambda: (tmp_path / "default").exists() and (tmp_path / "coroutine").exists(), "both calls")
+
+    def starved():
+        """A machine that starves the whole process ends the membership anyway, and the worker then has to say so."""
+        return "partitions_lost" in worker.output()
+
+    wait_until(lambda: all((tmp_path / name).exists() for name in ("default", "coroutine")) or starved(), "both calls")
     began = time.monotonic()
     wait_until(lambda: time.monotonic() > began + 4, "the poll interval to pass")
     (tmp_path / "go").touch()
@@ -163,5 +173,4 @@ def test_a_handler_that_blocks_past_the_poll_interval_ends_its_item_once(project
     outcomes = app.outcomes(2)
     assert worker.stop() == 0
     assert len(app.outcomes()) == 2
-    # A machine that starves the whole process ends the membership anyway, and the worker then has to say so.
-    assert {outcome["status"] for outcome in outcomes} == {"succeeded"} or "lost" in worker.output()
+    assert {outcome["status"] for outcome in outcomes} == {"succeeded"} or starved()

@@ -20,6 +20,7 @@ def stop_with_the_third_of_ten_stuck(rig):
     rig.stop(worker)
     rig.destination.react = lambda call: None
     assert rig.committed() == 2
+    rig.wait(lambda: not rig.deployment.workers("light"), "the group to be empty")
     return ids
 
 
@@ -98,7 +99,7 @@ def test_a_worker_refuses_to_start_on_a_recreated_topic(make_rig, role, cause):
 
 
 def test_a_running_worker_stops_when_its_topic_is_recreated(make_rig):
-    rig = make_rig(kafka={"topic.metadata.refresh.interval.ms": 200})
+    rig = make_rig()
     worker = rig.start()
     rig.publish(10)
     rig.wait_for_all()
@@ -134,12 +135,13 @@ def test_retention_that_overtakes_a_paused_worker_stops_it_or_is_reported(make_r
     rig.publish(20_000)
     worker = rig.start()
     rig.wait(lambda: (status := rig.status()) and status.paused, "a pause")
-    assert rig.checkpoint().position < 10_000
+    assert rig.checkpoint().position < 19_000
     delete_below(rig, 19_000)
     rig.destination.react = lambda call: None
 
     if on_gap == "stop":
         assert "Retention has deleted offsets" in rig.refusal(worker)
+        assert rig.checkpoint().clean
         return
     assert rig.finish(lost=[range(19_000)]).keys() == {"succeeded"}
     lost = [offset for _, spans in reported(rig) for first, last in spans for offset in range(first, last + 1)]

@@ -14,8 +14,6 @@ def test_a_rolling_restart_under_load_leaves_nothing_uncertain_or_repeated(make_
             rig.wait_for_owners("a", "b")
             rig.wait_for_calls(worker, 10)
             rig.stop(worker)
-            for lane in ("light", "heavy"):
-                assert worker.instance not in [member.name for member in rig.deployment.workers(lane)]
             rig.wait_for_calls(rig.start(worker.instance, lane=None))
 
     rig.finish_unharmed()
@@ -29,7 +27,7 @@ def test_a_stop_waits_for_calls_and_not_for_an_open_batch(make_rig):
     worker = rig.start()
     rig.wait_for_sends(*calling)
 
-    worker.terminate()
+    rig.let_go(worker).terminate()
     rig.wait(lambda: "stopping" in worker.output(), "the worker to begin its stop")
     release.set()
     rig.stop(worker)

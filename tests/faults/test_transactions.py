@@ -36,7 +36,7 @@ def test_outcomes_of_an_aborted_transaction_are_written_again_without_a_second_c
     limit_record_size(rig, rig.names.batches, 150)
     rig.publish(10)
     worker = rig.start()
-    rig.wait(lambda: "transaction_aborted" in worker.output(), "an abort")
+    rig.wait(lambda: "record_too_large" in worker.output(), "an abort")
     rig.publish(10)
     assert (rig.endings, rig.committed()) == ([], 0)
 

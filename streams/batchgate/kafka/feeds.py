@@ -1,6 +1,7 @@
 """Consumers that follow a topic's partitions from given offsets, each on a thread of its own."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from itertools import groupby
 from queue import SimpleQueue
 from threading import Semaphore
@@ -19,6 +20,7 @@ from batchgate.observe.catalogue import ADMITTED
 from batchgate.records.control import Command
 
 _POLL = 0.02
+_LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
 
 
@@ -26,6 +28,13 @@ def queue_limits(shell: Shell, share: int) -> dict[str, int]:
     """Settings that keep one consumer's prefetch to a part of the memory budget."""
     size = max(2**20, min(16 * 2**20, shell.topology.backpressure.memory // share))
     return {"queued.max.messages.kbytes": size // 1024, "fetch.max.bytes": max(2**20, size // 2)}
+
+
+def learn_of(consumer: Consumer, topic: str, partition: int, known: set[int]) -> None:
+    """To a consumer whose metadata is minutes old, a partition that has just been added does not exist."""
+    if partition not in known:
+        with suppress(KafkaException):
+            known.update(consumer.list_topics(topic, _LOOK_UP_TIME).topics[topic].partitions)
 
 
 class Feed(ABC):
@@ -38,6 +47,7 @@ class Feed(ABC):
         self._orders: SimpleQueue[tuple[int, int | None, int]] = SimpleQueue()
         self._epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
+        self._known: set[int] = set()
 
     def follow(self, partition: int, epoch: int, offset: int) -> None:
         self._orders.put((partition, epoch, offset))
@@ -69,6 +79,7 @@ class Feed(ABC):
         if self._epochs.pop(partition, None) is not None:
             self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
         if epoch is not None:
+            learn_of(self._consumer, self._topic, partition, self._known)
             self._epochs[partition], self._positions[partition] = epoch, offset
             self._consumer.incremental_assign([TopicPartition(self._topic, partition, offset)])
 

@@ -17,13 +17,17 @@ from batchgate.kafka.shell import Shell, log
 from batchgate.topology.policy import LanePolicy
 
 _SESSION_MS = 10_000
-_LAST_COMMIT_TIME = 15.0
-"""How long a handover waits, beyond the drain, for its last transaction."""
+LAST_COMMIT_TIME = 15.0
+"""How long a handover or a stop waits, beyond the drain, for its last transaction."""
 LEAVING_TIME = 10.0
 """A member cannot leave in the middle of a rebalance, which lasts as long as the slowest member's drain."""
 NAME_TAKEN = (
     "Another process has joined the group under this worker's name. Each running worker needs its own --instance."
 )
+
+
+def uses_classic_protocol(policy: LanePolicy) -> bool:
+    return policy.topology.kafka.get("group.protocol") != "consumer"
 
 
 def session_timeout(policy: LanePolicy) -> float:
@@ -55,7 +59,7 @@ class Membership:
             "topic.metadata.refresh.interval.ms": 5000,
         }
         fixed: dict[str, object] = {"group.id": shell.names.group(shell.lane), "enable.partition.eof": False}
-        self._is_classic = kafka.get("group.protocol") != "consumer"
+        self._is_classic = uses_classic_protocol(shell.policy)
         if self._is_classic:
             heartbeat = min(500, int(session_timeout(shell.policy) * 250))
             defaults |= {"session.timeout.ms": _SESSION_MS, "heartbeat.interval.ms": heartbeat}
@@ -127,7 +131,7 @@ class Membership:
             released = Event()
             self._renew_credentials()
             self._on_revoke(epochs, self._drain, released)
-            give_up_at = time.monotonic() + self._drain + _LAST_COMMIT_TIME
+            give_up_at = time.monotonic() + self._drain + LAST_COMMIT_TIME
             while not released.wait(0.1):
                 self._renew_credentials()
                 if self._credentials is None or time.monotonic() > give_up_at or self._shell.closing.is_set():

@@ -1,6 +1,7 @@
 """Reads chosen records again: parked ones, redriven ones, and those that an earlier owner left unfinished."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -10,7 +11,7 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from batchgate.codecs.items import ItemDecoder
 from batchgate.core.work import Fetch
 from batchgate.kafka import clients
-from batchgate.kafka.feeds import queue_limits
+from batchgate.kafka.feeds import learn_of, queue_limits
 from batchgate.kafka.reading import next_messages, raise_if_hopeless
 from batchgate.kafka.shell import Shell
 
@@ -21,6 +22,7 @@ class Refetcher:
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._decoder = ItemDecoder(shell.topology)
+        self._known: defaultdict[str, set[int]] = defaultdict(set)
         self.fetches: SimpleQueue[Fetch] = SimpleQueue()
 
     @cached_property
@@ -46,6 +48,7 @@ class Refetcher:
         offsets, wanted = fetch.offsets, set(fetch.offsets)
         found: list[Message] = []
         size, through = 0, offsets[0]
+        learn_of(self._consumer, topic, fetch.partition, self._known[topic])
         self._consumer.assign([TopicPartition(topic, fetch.partition, through)])
         while through <= offsets[-1] and self._shell.epochs.get(fetch.partition) == fetch.epoch:
             self._shell.rest(0)

@@ -16,7 +16,13 @@ from batchgate.kafka import clients
 from batchgate.kafka.budget_log import BudgetLog
 from batchgate.kafka.caller import Caller
 from batchgate.kafka.feeds import ControlFeed, InputFeed
-from batchgate.kafka.membership import LEAVING_TIME, Membership, session_timeout
+from batchgate.kafka.membership import (
+    LAST_COMMIT_TIME,
+    LEAVING_TIME,
+    Membership,
+    session_timeout,
+    uses_classic_protocol,
+)
 from batchgate.kafka.recovery import Recovery
 from batchgate.kafka.refetch import Refetcher
 from batchgate.kafka.shell import Shell, log
@@ -28,7 +34,6 @@ from batchgate.topology.policy import LanePolicy
 _LONGEST_SLEEP = 0.2
 _STUCK_AFTER = 60.0
 _SAMPLE_INTERVAL = 0.5
-_LAST_COMMIT_TIME = 10.0
 _CLOSING_TIME = 3.0
 _MOST_ERRANDS = 200
 
@@ -36,7 +41,9 @@ _MOST_ERRANDS = 200
 class Worker:
     def __init__(self, policy: LanePolicy, instance: str | None, *, observed: bool) -> None:
         """Opens no connection. With no `instance` the worker has a random name, and no successor can take its place."""
-        self._instance = instance
+        # Under the newer protocol a static member keeps its partitions when it stops, and shuts its successor out
+        # when it dies. So there the name is only a label.
+        self._instance = instance if uses_classic_protocol(policy) else None
         self._name = instance or secrets.token_hex(6)
         self._observed = observed
         self._destinations = {name: build_destination(policy.topology, route) for name, route in policy.routes.items()}
@@ -93,7 +100,7 @@ class Worker:
             on_lose=lambda epochs: shell.post(lambda now: self._lose(epochs, now)),
         )
         self._recovery = Recovery(shell, admin, self._recovered)
-        self._transactions = Transactions(shell, self._name, self._membership.credentials)
+        self._transactions = Transactions(shell, self._instance or secrets.token_hex(6), self._membership.credentials)
         self._input, self._refetcher = InputFeed(shell), Refetcher(shell)
         self._control = ControlFeed(shell) if shell.lane == "light" else None
         self._budget_log = BudgetLog(shell) if shell.topology.has_budget else None
@@ -218,5 +225,5 @@ class Worker:
             return
         drain = self._shell.policy.drain
         log.info("stopping", drain_seconds=drain)
-        self._stop_by = now + drain + _LAST_COMMIT_TIME
+        self._stop_by = now + drain + LAST_COMMIT_TIME
         self._engine.revoke(list(self._engine.partitions), now, drain)
