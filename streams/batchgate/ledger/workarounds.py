@@ -6,10 +6,12 @@ import os
 import sys
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import aiokafka.util  # type: ignore[import-untyped]
 import faust
+from aiokafka.errors import IllegalStateError  # type: ignore[import-untyped]
 from faust.types import TP, Message
 
 from batchgate.errors import BatchgateError
@@ -84,7 +86,9 @@ class Consumer(driver.Consumer):
         same_run = self._turned_away.get(message.tp) == before
         self._turned_away[message.tp] = message.offset
         if not same_run:
-            await self.perform_seek()
+            # The partition may have been revoked meanwhile. Faust seeks again at the end of that rebalance.
+            with suppress(IllegalStateError):
+                await self.perform_seek()
 
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
         """`_new_offset` needs no record of gaps, which would only grow."""
