@@ -6,7 +6,7 @@ and the batch gets the best of them.
 
 from collections import deque
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, islice
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -98,8 +98,8 @@ class Window:
     def fits(self, entries: list[Entry]) -> bool:
         return (
             len(entries) <= self.item_class.ceiling
-            and sum(entry.size for entry in entries) <= self.max_bytes
-            and sum(entry.weight for entry in entries) <= self.item_class.max_weight + _WEIGHT_TOLERANCE
+            and sum([entry.size for entry in entries]) <= self.max_bytes
+            and sum([entry.weight for entry in entries]) <= self.item_class.max_weight + _WEIGHT_TOLERANCE
         )
 
     def rank(self, entry: Entry, scorer: Scorer, *, late: bool = False) -> None:
@@ -161,8 +161,9 @@ class Window:
         max_bytes, max_weight = self.max_bytes, self.item_class.max_weight + _WEIGHT_TOLERANCE
         reason = self.limit_reached() or self.reason or "time"
         plain = self.plain
-        if reason != "bytes" and max_weight == inf and self.bytes <= max_bytes and not self.ranked and not self.stale:
-            entries = [plain.popleft() for _ in range(min(max_items, len(plain)))]
+        head = [] if self.ranked or self.stale else list(islice(plain, max_items))
+        if head and ((self.bytes <= max_bytes and self.weight <= max_weight) or self.fits(head)):
+            entries = [plain.popleft() for _ in head]
         else:
             while len(entries) < max_items and (best := self.best(scorer, too_late)):
                 group = companions(best[1])
