@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import json
 
-from bench import capacity, engine, lanes, latency, traces
+from bench import capacity, engine, fidelity, lanes, latency, traces
 from bench.rig import Rig, summarise
 
 
@@ -27,8 +27,9 @@ WORKLOADS = {
     "recover": _whole("recover", lambda rig: rig.broker),
     "growth": engine.growth,
     "traces": traces.traces,
-    "client": _whole("client"),
+    "client": _whole("client", lambda rig: rig.broker),
     "decision": _whole("decision"),
+    "fidelity": fidelity.fidelity,
 }
 
 

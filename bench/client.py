@@ -1,6 +1,5 @@
 """The client's publishing rate beside a bare producer's: `python bench/client.py [--broker HOST:PORT]`."""
 
-import argparse
 import asyncio
 import contextlib
 import time
@@ -11,7 +10,6 @@ from msgspec import json
 
 from batchgate import AsyncClient, Client
 from batchgate.codecs.item_avro import ITEM_SCHEMA, encode_plain_item_avro
-from batchgate.dev.broker import FULL_SPEED, DevBroker
 from batchgate.kafka import clients
 from batchgate.kafka.topics import ensure_topics
 from batchgate.topology.load import parse_topology
@@ -97,20 +95,11 @@ def compare(broker, format, items, rounds):
         for deletion in admin.delete_topics(topics).values():
             deletion.result()
     best = [[min(times) for times in zip(*column, strict=True)] for column in zip(*runs, strict=True)]
-    for way, (wall, cpu) in zip(ways, best, strict=True):
-        print(
-            f"{format:5}{way.__name__:13}{items / wall:10,.0f} items/s ({best[0][0] / wall:4.0%})"
-            f"{cpu / items * 1e6:7.2f} µs in the caller's thread ({best[0][1] / cpu:4.0%})"
-        )
+    return {
+        way.__name__: {"items_per_s": items / wall, "over_bare": best[0][0] / wall, "caller_cpu_us": cpu / items * 1e6}
+        for way, (wall, cpu) in zip(ways, best, strict=True)
+    }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--broker", help="By default, a throwaway one")
-    parser.add_argument("--items", type=int, default=500_000)
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    with contextlib.ExitStack() as running:
-        address = arguments.broker or running.enter_context(DevBroker(java_options=FULL_SPEED)).bootstrap
-        for format in ("json", "avro"):
-            compare(address, format, arguments.items, arguments.rounds)
+def run(broker):
+    return {format: compare(broker, format, items=300_000, rounds=3) for format in ("json", "avro")}

@@ -105,6 +105,7 @@ class Rig(ExitStack):
         process = Child(peers.command(name), self.folder / f"{topic}.log", environment, cwd=self.folder)
         try:
             yield process, topic
+            assert process.poll() is None, process.output()[-3000:]
         finally:
             process.stop(patience=0)
             source.admin.delete_topics([topic])[topic].result()
