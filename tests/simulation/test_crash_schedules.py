@@ -12,7 +12,7 @@ from batchgate.core.resume import Resumption
 from batchgate.guarantees import CHECKERS
 from tests.simulation.schedule import Schedule, failure_of
 
-SEEDS_IN_A_TEST = 250
+SEEDS_IN_A_TEST = 125
 
 
 @pytest.mark.parametrize("first", range(0, 2500, SEEDS_IN_A_TEST))

@@ -43,6 +43,18 @@ def test_failed_missing_and_circular_prerequisites_each_name_the_cause():
     assert scene.order == ["bad"]
 
 
+def test_a_prerequisite_that_came_while_the_worker_was_frozen_is_not_missing():
+    scene = Scene(IMPATIENT)
+    scene.send("top", depends_on=("base",))
+    scene.run(1)
+    scene.light.freeze(8)
+    scene.run(3.9)
+    scene.broker.timings.hop = 0.2
+    scene.send("base")
+    scene.finish()
+    assert scene.statuses == {"succeeded": 2}
+
+
 def test_a_long_chain_of_prerequisites_fails_without_recursion():
     scene = Scene(script=failing("i0"))
     scene.send("i0")

@@ -85,6 +85,14 @@ def test_a_closed_batch_goes_on_filling_while_it_waits_for_a_slot():
     assert [len(ids) for ids in scene.sent] == [1, 9]
 
 
+def test_items_that_have_waited_their_turn_do_not_each_wait_for_a_window_too():
+    scene = Scene('[batch]\nmax_wait = "2s"')
+    for key in "kl":
+        scene.send_many(10, key, order_key=key)
+    scene.finish(within=3)
+    assert scene.sent == [[f"k{number}", f"l{number}"] for number in range(10)]
+
+
 def test_tenants_classes_and_scopes_never_share_a_batch():
     scene = Scene("[classes.other]")
     for number, fields in enumerate([{}, {"tenant": "u"}, {"class_": "other"}, {"scope": "eu"}] * 2):

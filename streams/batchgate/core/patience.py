@@ -42,14 +42,26 @@ class Patience:
     def wait_for_prerequisites(self, entry: Entry) -> None:
         now, tenant = self._context.now, window_of(entry).tenant
         failed = any(known_failure(tenant.partition, *missing) for missing in links_of(entry).missing.items())
-        self._look_again(entry, tenant, now + self._max_wait, now + (_SETTLING_TIME if failed else self._max_wait))
+        if failed:
+            self._look_again(entry, tenant, now + self._max_wait, now + _SETTLING_TIME)
+        else:
+            self._wait(entry, tenant)
 
     def wait_for_members(self, tenant: Tenant, unit: Unit) -> None:
-        due = self._context.now + self._max_wait
-        self._look_again(unit, tenant, due, due)
+        self._wait(unit, tenant)
 
     def forget(self, waiter: Entry | Unit) -> None:
         self._context.alarms.cancel((waiter, "patience"))
+
+    def _wait(self, waiter: Entry | Unit, tenant: Tenant) -> None:
+        """In two steps: alarms ring at once in a worker that was frozen, before it has read what came meanwhile."""
+        context = self._context
+        due = context.now + self._max_wait
+
+        def last_stretch() -> None:
+            self._look_again(waiter, tenant, due, max(due, context.now + _SETTLING_TIME))
+
+        context.alarms.set((waiter, "patience"), due - _SETTLING_TIME, last_stretch, tenant.partition)
 
     def _look_again(self, waiter: Entry | Unit, tenant: Tenant, due: float, at: float) -> None:
         self._context.alarms.set((waiter, "patience"), at, partial(self._look, waiter, tenant, due), tenant.partition)

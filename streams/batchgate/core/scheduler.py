@@ -34,7 +34,7 @@ class Scheduler:
         window.bytes += entry.size
         window.weight += entry.weight
         if window.count == 1:
-            self._open(window)
+            self._open(window, entry)
         if window.reason is None and (reason := window.limit_reached()):
             self._close(window, reason)
         elif window.reason is not None and len(window.plain) == 1:
@@ -45,7 +45,7 @@ class Scheduler:
         window = window_of(group[0])
         window.add(group, self.scorer)
         if window.count == len(group):
-            self._open(window)
+            self._open(window, group[-1])
         self._after_ranking(window, group)
 
     def requeue(self, entries: list[Entry], reason: CloseReason) -> None:
@@ -126,12 +126,14 @@ class Scheduler:
         for queue in (route.critical, route.ordinary, route.lowest):
             queue.recall(tenant, route.clock)
 
-    def _open(self, window: Window) -> None:
+    def _open(self, window: Window, first: Entry) -> None:
+        """Time spent behind another item counts as waiting, or each link of a chain would sit out a window."""
         window.opened_at = self._context.now
         if window.item_class.critical:
             self._close(window, "critical")
         else:
-            self._close_by(window, window.opened_at + window.item_class.policy.batch.max_wait, "time")
+            since = min(first.arrived, window.opened_at)
+            self._close_by(window, since + window.item_class.policy.batch.max_wait, "time")
 
     def _close_by(self, window: Window, at: float, reason: CloseReason) -> None:
         if at <= self._context.now:
