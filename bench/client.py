@@ -1,4 +1,4 @@
-"""The client's publishing rate beside a bare producer's: `python bench/client.py [--broker HOST:PORT]`."""
+"""The client's publishing rate beside a bare producer's."""
 
 import asyncio
 import contextlib

@@ -54,15 +54,15 @@ class Soak:
         self._workers = [rig.start(f"w{number}", lane=None) for number in range(_WORKERS)]
         rig.wait_for_owners(*(worker.instance for worker in self._workers))
         self._sample_memory()
-        helpers = [threading.Thread(target=target, daemon=True) for target in (self._publish, self._watch_memory)]
-        for helper in helpers:
-            helper.start()
+        threads = [threading.Thread(target=target, daemon=True) for target in (self._publish, self._watch_memory)]
+        for thread in threads:
+            thread.start()
         try:
             for number in range(self._fault_count):
                 self._inflict(number)
             self.calm_at = time.monotonic()
             self._wait_for_outcomes(self._items - _MOST_UNANSWERED)
-            helpers[0].join()
+            threads[0].join()
             rig.publish(0)
             # The checkers name whatever is missing.
             with contextlib.suppress(AssertionError):

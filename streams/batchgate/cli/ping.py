@@ -18,7 +18,7 @@ from batchgate.topology.load import load_topology
 @click.option("--timeout", type=Seconds(), default="60s", show_default=True, help="How long to wait.")
 @json_option
 def command(topology_file: Path, lane: Lane | None, no_item: bool, timeout: float, as_json: bool) -> None:
-    """Check that workers answer, without calling the destination.
+    """Checks that workers answer, without calling the destination.
 
     Waits to hear from a worker for every partition. Then sends an item that has expired already, for the tenant
     batchgate-ping, and waits for its outcome. It sends none where [source] has `topic` or `fields`.

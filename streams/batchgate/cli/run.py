@@ -53,9 +53,9 @@ def command(
     observed: bool,
     parent: int | None,
 ) -> None:
-    """Run a worker until SIGTERM or Ctrl-C, which let the calls under way finish.
+    """Runs a worker.
 
-    Start as many as you like: they share the partitions.
+    Start as many as you like: they share the partitions. SIGTERM and Ctrl-C let the calls under way finish.
     """
     configure_logs(log_level, lane=lane or "light")
     try:
