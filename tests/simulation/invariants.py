@@ -99,7 +99,7 @@ def skips_name_a_true_cause(index):
                 true = any(all(other.inputs[0].at > each.at + max_wait - 0.5 for other in named) for named in needs)
             elif ending.code == "prerequisite_failed":
                 true = any(_had_failed(other, ending) for named in needs for other in named)
-            elif ending.code == "order_stopped":
+            elif ending.code == "order_stopped" and not each.redrive:
                 earlier = (other for other in index.stories.values() if other.inputs[0].offset < each.offset)
                 keyed = (other for other in earlier if other.item and other.item.order_key == story.item.order_key)
                 true = any(_had_failed(other, ending) for other in keyed if other.tenant == story.tenant)

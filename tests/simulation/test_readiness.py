@@ -2,7 +2,8 @@ import pytest
 
 from batchgate.core.replies import Failed, Retry, Unknown
 from batchgate.records.item import MAX_UNIT_SIZE
-from tests.simulation.scene import Scene
+from batchgate.topology.policy import lane_policy
+from tests.simulation.scene import Scene, topology_of
 
 HEAVY = "[heavy]\nmin_weight = 8\n"
 IMPATIENT = '[readiness]\nmax_wait = "5s"\n'
@@ -136,6 +137,26 @@ def test_a_redrive_brings_back_a_stopped_key_in_order_and_ahead_of_newer_items()
     scene.send("newest", order_key="k")
     scene.finish()
     assert scene.order == ["i0", "i1", "i1", "i2", "i3", "later", "newest"]
+
+
+def test_a_redriven_item_never_overtakes_a_parked_earlier_one_of_its_key():
+    scene = Scene("[tenants.t]\nmax_backlog = 4")
+    scene.operator.hold("t")
+    scene.send_many(2)
+    scene.send("first", order_key="k")
+    scene.send("second", order_key="k", class_="new")
+    scene.run(1)
+    scene.stop()
+    scene.policies["light"] = lane_policy(topology_of("[tenants.t]\nmax_backlog = 1\n[classes.new]"), "light")
+    scene.start()
+    scene.operator.redrive()
+    scene.run(1)
+    scene.operator.hold("t", held=False)
+    scene.drain()
+    scene.operator.redrive()
+    scene.finish()
+    assert scene.fates[3:] == ["unknown_class", "order_stopped", "succeeded"]
+    assert scene.order[2:] == ["first", "second"]
 
 
 def test_a_released_key_goes_on_without_its_dead_letters():

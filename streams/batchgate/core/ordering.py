@@ -4,9 +4,11 @@ from pyroaring import BitMap64
 
 from batchgate.core.entry import Entry
 from batchgate.core.links import companions
-from batchgate.core.partition import Partition
+from batchgate.core.partition import Partition, Tenant
 from batchgate.records.state import StoppedKey
 from batchgate.records.status import Error, error
+
+TOO_EARLY = error("order_stopped", "An earlier item of the order key has not been sent yet. Redrive this one later.")
 
 
 def stop_ahead_of(partition: Partition, order: int, entry: Entry) -> StoppedKey | None:
@@ -17,6 +19,13 @@ def stop_ahead_of(partition: Partition, order: int, entry: Entry) -> StoppedKey 
     together = {member.offset for member in companions(entry)}
     first = next((offset for offset in owed if offset not in together), entry.offset)
     return partition.stopped.rows[order] if first < entry.offset else None
+
+
+def would_overtake(tenant: Tenant, order: int, entry: Entry) -> bool:
+    """Whether a redriven entry has an earlier, unfinished item of its key that is in no chain for it to wait behind."""
+    if any(other.offset < entry.offset for other in tenant.partition.awaiting_redrive.get(order, ())):
+        return True
+    return tenant.parked is not None and tenant.parked.holds_order_key(order, below=entry.offset)
 
 
 def order_stopped(stop: StoppedKey) -> Error:

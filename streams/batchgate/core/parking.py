@@ -70,6 +70,9 @@ class Parked:
     def holds_unit(self, unit_key: int) -> bool:
         return any(True for _ in self._matches(_UNITS, _short(unit_key)))
 
+    def holds_order_key(self, order: int, *, below: int) -> bool:
+        return any(True for _ in self._matches(_ORDER_KEYS, _short(order), bisect_left(self._rows, below)))
+
     def stands_before(self, item: Item, id_key: int) -> bool:
         """Whether something parked must go before this item."""
         keys = [(_IDS, id_key), *((_IDS, name_key(self._seed, name)) for name in item.depends_on or ())]

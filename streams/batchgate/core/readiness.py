@@ -56,6 +56,8 @@ class Readiness:
             order = None if item.order_key is None else name_key(tenant.seed, item.order_key)
             if order is not None and not started and self._awaits_redrive(partition, order, entry):
                 return
+            if order is not None and not started and entry.redrive and ordering.would_overtake(tenant, order, entry):
+                entry.doom = "skipped", ordering.TOO_EARLY
             verdict = None if started else judge_repeat(partition, entry)
             if verdict is not None:
                 self._release.drop(entry, *verdict)

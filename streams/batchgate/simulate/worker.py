@@ -90,7 +90,8 @@ class Worker:
 
     def stop(self) -> None:
         """Drains, commits and leaves."""
-        self._post(0.0, self._begin_to_stop)
+        self.stopping = True
+        self._post(0.0, lambda: self._give_up(list(self._epochs)))
 
     def assigned(self, partition: int) -> None:
         self._post(0.0, partial(self._take, partition))
@@ -141,10 +142,6 @@ class Worker:
     def _exit(self) -> None:
         self.alive = False
         self._world.workers.remove(self)
-
-    def _begin_to_stop(self) -> None:
-        self.stopping = True
-        self._give_up(list(self._epochs))
 
     def _take(self, partition: int) -> None:
         if not self.stopping:
