@@ -22,7 +22,9 @@ def process(message):
 
 class Factory(ProcessingStrategyFactory):
     def create_with_partitions(self, commit, partitions):
-        rest = UnbatchStep(Produce(KafkaProducer(KAFKA), Topic(work.OUTPUT), CommitOffsets(commit), max_buffer_size=10**6))
+        rest = UnbatchStep(
+            Produce(KafkaProducer(KAFKA), Topic(work.OUTPUT), CommitOffsets(commit), max_buffer_size=10**6)
+        )
         task = RunTaskInThreads(process, work.SLOTS, 20 * work.SLOTS, rest) if work.PORT else RunTask(process, rest)
         return BatchStep(work.BATCH, 0.05, task)
 
