@@ -1,10 +1,12 @@
 """The tools as an operator uses them, beside a real worker and a real endpoint."""
 
 import json
+from contextlib import closing, suppress
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition, murmur2
+from confluent_kafka import KafkaException, TopicPartition, murmur2
 
+from batchgate.kafka import clients
 from batchgate.operate.deployment import connect
 from batchgate.operate.redrive import Choice, redrive
 from batchgate.operate.status import status
@@ -205,11 +207,12 @@ def test_a_backward_reset_waits_for_replay_and_starts_a_generation(deploy, endpo
     assert report(p, "replay")["partitions"] == []
     assert worker.stop() == 0
     partition = murmur2(b"acme", 2)
-    moved = [ConsumerGroupTopicPartitions(p.name, [TopicPartition(p.names.items, partition, 1)])]
 
     def reset():
-        answer = p.admin.alter_consumer_group_offsets(moved)[p.name]
-        return answer.exception() is None and not answer.result().topic_partitions[0].error
+        with closing(clients.consumer(p.topology, {"group.id": p.name})) as consumer, suppress(KafkaException):
+            return not consumer.commit(offsets=[TopicPartition(p.names.items, partition, 1)], asynchronous=False)[
+                0
+            ].error
 
     wait_until(reset, "the group to be empty")
     start(p)

@@ -132,7 +132,8 @@ def test_tune_finds_the_longest_window_that_the_goal_allows_and_prints_it(run, t
 
     held_out = tuning["tuned"]["held_out"]
     assert (tuning["met"], tuning["tuned"]["searched"]["items"], held_out["items"]) == (True, 360, 240)
-    assert 0.7 < held_out["latency"]["p99"] <= 1
+    assert (tuning["limits"]["max_items"], tuning["limits"]["concurrency"]) == (100, 16)
+    assert 0.8 < held_out["latency"]["p99"] <= 1
     assert held_out["cost_per_valid"] < tuning["current"]["held_out"]["cost_per_valid"] / 5
 
     (tmp_path / "tuned.toml").write_text(HEAD + tuning["toml"] + 'kind = "http"\n')

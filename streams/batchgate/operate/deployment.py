@@ -4,12 +4,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from msgspec import Struct
 
 from batchgate.errors import BatchgateError
-from batchgate.kafka import connection, reading
+from batchgate.kafka import clients, connection, reading
 from batchgate.kafka.connection import REQUEST_TIMEOUT
 from batchgate.kafka.topics import TopicInfo, describe_topics
 from batchgate.records.state import StoredState
@@ -141,16 +141,12 @@ class Deployment:
 
     def committed(self, lane: Lane) -> dict[int, tuple[int, str]]:
         """The group's offsets, each with its metadata."""
-        group, topic = self.names.group(lane), self.names.input(lane)
-        request = [ConsumerGroupTopicPartitions(group)]
-        found = reading.answers_to(
-            lambda: self.admin.list_consumer_group_offsets(request, request_timeout=REQUEST_TIMEOUT)
-        )
-        return {
-            place.partition: (place.offset, place.metadata or "")
-            for place in found[group].topic_partitions
-            if place.topic == topic and place.offset >= 0
-        }
+        topic = self.names.input(lane)
+        places = [TopicPartition(topic, number) for number in self.partitions(topic)]
+        # The admin client's own call crashes the process while the coordinator is not ready. This joins no group.
+        with closing(clients.consumer(self.topology, {"group.id": self.names.group(lane)})) as consumer:
+            found = consumer.committed(places, REQUEST_TIMEOUT)
+        return {place.partition: (place.offset, place.metadata or "") for place in found if place.offset >= 0}
 
 
 @contextmanager

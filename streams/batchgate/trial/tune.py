@@ -15,7 +15,8 @@ from batchgate.trial.traffic import Traffic, from_zero
 
 MIN_ITEMS = 100
 SEARCHED_SHARE = 0.6
-MAX_RUNS = 80
+MAX_RUNS = 70
+_HALVINGS = 3
 _SAME_COST = 0.005
 _WAITS_MS = [1, 2, 5, *(step * 10**power for power in range(1, 6) for step in (1, 2, 3, 5, 7))]
 _SIZES = [step * 10**power for power in range(6) for step in (1, 2, 3, 5)]
@@ -164,4 +165,24 @@ class _Search:
                         if len(self.tried) < MAX_RUNS and self._beats(neighbour, best):
                             best, moved = neighbour, True
                             break
+        return self._plainest(self._stretched(best))
+
+    def _stretched(self, best: Limits) -> Limits:
+        """The window decides most of the cost, so it is worth finding between two rungs."""
+        too_long = next((wait for wait in _WAITS_MS if wait > best.max_wait_ms), best.max_wait_ms)
+        for _ in range(_HALVINGS):
+            longer = structs.replace(best, max_wait_ms=float(f"{(best.max_wait_ms + too_long) / 2:.2g}"))
+            if self._beats(longer, best):
+                best = longer
+            else:
+                too_long = longer.max_wait_ms
+        return best
+
+    def _plainest(self, best: Limits) -> Limits:
+        """A limit whose change gains nothing stays as the topology has it."""
+        for name, ladder in self._ladders.items():
+            value = getattr(self.current, name)
+            unchanged = structs.replace(best, **{name: value})
+            if value <= max(ladder) and not self._beats(best, unchanged):
+                best = unchanged
         return best
