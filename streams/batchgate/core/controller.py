@@ -1,11 +1,15 @@
 """How many calls a route may have under way."""
 
+from math import inf
+
 from batchgate.core.context import Context
 from batchgate.core.latency import LatencyModel
 
 _SLOW_RATIO = 2.0
 _SLOW_EXCESS = 0.05
 """With no stated target, a call is slow when it takes twice as long as the model says, and this much more."""
+_ROUNDS_BELOW_REFUSAL = 16
+"""After a refusal, concurrency stays just under where it came for so many rounds before it tries more."""
 
 
 class Controller:
@@ -25,6 +29,7 @@ class Controller:
         self._slowness = self._congestion = 0.0
         self._lowered_after = 0
         self._clean_rounds = 0.0
+        self._refused_at = inf
         self._target_out_of_reach = False
         self.pressures: dict[str, float] = {}
         self.limit = ceiling
@@ -65,12 +70,11 @@ class Controller:
         if self._congestion > 0.6:
             self._lower(0.7, "latency", call, calls_started)
         elif self._congestion < 0.3 and self._window < self.ceiling:
-            self._clean_rounds += 1 / self._window
-            step = max(1.0, self._clean_rounds - 3)
-            self._window = min(self.ceiling, self._window + min(1.0, step / self._window))
-            self._apply("healthy")
+            self._raise()
 
     def overloaded(self, reason: str, call: int, calls_started: int) -> None:
+        if call > self._lowered_after:
+            self._refused_at = self._window
         self._lower(0.5, reason, call, calls_started)
 
     def timed_out(self, call: int, calls_started: int) -> None:
@@ -80,6 +84,15 @@ class Controller:
     def _note_speed(self, *, slow: bool) -> None:
         self._slowness += 0.3 * (slow - self._slowness)
         self.slow = self._slowness > (0.3 if self.slow else 0.6)
+
+    def _raise(self) -> None:
+        self._clean_rounds += 1 / self._window
+        if self._clean_rounds > _ROUNDS_BELOW_REFUSAL and self._refused_at < inf:
+            self._refused_at, self._clean_rounds = inf, 0.0
+        step = max(1.0, self._clean_rounds - 3)
+        highest = min(self.ceiling, max(self._window, 0.9 * self._refused_at))
+        self._window = min(highest, self._window + min(1.0, step / self._window))
+        self._apply("healthy")
 
     def _lower(self, factor: float, reason: str, call: int, calls_started: int) -> None:
         self._clean_rounds = 0.0
