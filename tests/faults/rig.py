@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from itertools import count
+from subprocess import TimeoutExpired
 
 import msgspec
 
@@ -66,13 +67,16 @@ class Rig:
             self.admin = self.deployment.admin
             self.reader = stack.enter_context(closing(OutcomeReader(topology, self.names.outcomes, partitions)))
             self.endings = self.reader.endings
+            stack.callback(self._show_where_workers_are)
             self.close = stack.pop_all().close
 
     def start(self, instance="a", lane="light", *arguments):
         """With `lane=None` the worker runs both lanes."""
         label = f"{instance}-{next(self._starts)}"
         lanes = ("--lane", lane) if lane else ()
-        worker = self.project.start("run", "--instance", instance, *lanes, *arguments, env={"WORKER": label})
+        worker = self.project.start(
+            "run", "--instance", instance, *lanes, *arguments, env={"WORKER": label, "PYTHONFAULTHANDLER": "1"}
+        )
         worker.label, worker.instance, worker.lane = label, instance, lane
         self.running.append(worker)
         return worker
@@ -88,7 +92,13 @@ class Rig:
 
     def stop(self, worker):
         self.wait_for_start(worker)
-        assert self.let_go(worker).stop(PATIENCE) == 0, worker.output()[-3000:]
+        self.let_go(worker).terminate()
+        try:
+            assert worker.wait(PATIENCE) == 0, worker.output()[-3000:]
+        except TimeoutExpired:
+            self.running.append(worker)
+            raise
+        worker.stop()
 
     def freeze(self, worker):
         worker.signal_group(signal.SIGSTOP)
@@ -234,6 +244,13 @@ class Rig:
         """Also requires that every item has succeeded, and has taken effect once."""
         assert self.finish() == {"succeeded": len(self.inputs)}
         assert set(self.destination.applied().values()) == {1}
+
+    def _show_where_workers_are(self):
+        """Only a failed run leaves any running. On this signal each writes its threads' stacks to its log."""
+        for worker in self.running:
+            worker.signal_group(signal.SIGABRT)
+            with suppress(TimeoutExpired):
+                worker.wait(5)
 
     def _delivered(self, tenant, item, problem, message):
         if problem is None:

@@ -46,23 +46,29 @@ def secure_rig(make_rig, own_broker, certificate):
         "sasl.mechanism": "PLAIN",
         "sasl.username": "app",
         "sasl.password": PASSWORD,
+        "transaction.timeout.ms": 5000,
     }
     return make_rig(broker=own_broker.address("SECURE"), partitions=2, kafka=kafka)
 
 
 def test_work_over_tls_and_sasl_goes_on_through_a_broker_restart(secure_rig, own_broker):
     rig = secure_rig
-    worker = rig.start(lane=None)
-    with rig.traffic({}, SAFE, HEAVY):
-        rig.wait_for_calls(worker, 50)
+    busy, idle = rig.start("a", "light"), rig.start("a", "heavy")
+    rig.publish(1, **HEAVY)
+    rig.wait_for_all()
+    with rig.traffic({}, SAFE):
+        rig.wait_for_calls(busy, 5)
         own_broker.stop()
+        # A transaction that begins during the outage is the kind from which the client may never return.
+        rig.wait(lambda: any(word in idle.output() for word in ("broker_slow", "producer_replaced")), "a stall")
         own_broker.start()
-        rig.wait_for_calls(worker, 50)
+        rig.wait_for_calls(busy, 5)
+    rig.publish(1, **SAFE | HEAVY)
 
     statuses = rig.finish()
     # Only a restart that outlasts the session can cost the worker its partitions.
-    assert statuses.keys() == {"succeeded"} or "lost" in worker.output()
-    assert PASSWORD not in worker.output()
+    assert statuses.keys() == {"succeeded"} or "partitions_lost" in busy.output()
+    assert PASSWORD not in busy.output()
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def command(
             answer_parent(parent, worker)
         if http is not None:
             serve(http, [worker] if heavy is None else [worker, heavy])
-        verify_topics(topology)
+        # A child's parent has looked already, and a broker that is away while the child restarts must not end both.
+        if parent is None:
+            verify_topics(topology)
         _run(worker, heavy)
     except BatchgateError as problem:
         if parent is None:

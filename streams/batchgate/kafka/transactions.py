@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from msgspec import json
@@ -14,12 +14,12 @@ from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.membership import NAME_TAKEN
 from batchgate.kafka.shell import Shell, log
+from batchgate.kafka.steps import STEP_TIMEOUT, Steps
 from batchgate.observe.catalogue import TRANSACTION_TIME, TRANSACTIONS
 
 _TIMEOUT_MS = 15_000
 """A dead worker's open transaction hides what follows it for this long, unless a successor has its name."""
 _LONGEST_TIMEOUT_MS = 120_000
-_STEP_TIMEOUT = 5.0
 _FORBIDDEN = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
@@ -42,6 +42,8 @@ class Transactions:
         self._encode_json = json.Encoder().encode
         self.commits: SimpleQueue[list[Writes]] = SimpleQueue()
         self._producer: Producer
+        self._steps = Steps(shell)
+        self._commit: list[Writes] = []
 
     def begin_session(self) -> None:
         """Ends, one way or the other, whatever an earlier holder of this worker's name left open."""
@@ -59,17 +61,32 @@ class Transactions:
         fixed = {"transactional.id": self._id, "transaction.timeout.ms": self._timeout_ms}
         self._producer = producer = clients.producer(shell.topology, fixed, defaults)
         try:
-            self._insist(lambda: producer.init_transactions(_STEP_TIMEOUT))
+            self._steps.insist(lambda: producer.init_transactions(STEP_TIMEOUT), watched=False)
         except KafkaException as failure:
             raise BatchgateError(f"Cannot begin transactions as {self._id}: {failure.args[0].str()}") from None
         self._look_up_topics()
 
     def run(self) -> None:
-        shell = self._shell
-        while not shell.closing.is_set():
-            with suppress(Empty):
-                self._land(self.commits.get(timeout=0.2))
-                shell.post(shell.engine.committed)
+        """Watches the thread that writes, and replaces it and its producer if the client never lets it go."""
+        self._shell.spawn("commits", self._serve)
+        while True:
+            # By then the broker has given the transaction up anyway.
+            self._steps.abandon_when_hung(lambda: max(STEP_TIMEOUT, self._timeout_ms / 1000) + 1)
+            log.warning("producer_replaced", detail="The Kafka client did not return from a step of a transaction.")
+            self._shell.spawn("commits", self._take_over)
+
+    def _serve(self) -> None:
+        while True:
+            self._commit = self.commits.get()
+            self._land(self._commit)
+            self._shell.post(self._shell.engine.committed)
+
+    def _take_over(self) -> None:
+        self.begin_session()
+        if not self._has_landed(self._commit):
+            self._land(self._commit)
+        self._shell.post(self._shell.engine.committed)
+        self._serve()
 
     def _land(self, commit: list[Writes]) -> None:
         shell, failures, overruns = self._shell, 0, 0
@@ -84,7 +101,7 @@ class Transactions:
                     raise _NotAMember
                 self._write(commit, credentials)
                 committing = True
-                self._insist(lambda: self._producer.commit_transaction(_STEP_TIMEOUT))
+                self._steps.insist(lambda: self._producer.commit_transaction(STEP_TIMEOUT))
                 break
             except _NotAMember:
                 pass
@@ -108,7 +125,7 @@ class Transactions:
         producer.begin_transaction()
         # The offsets go first. They are the group's chance to refuse a stale owner, and once they are in, the next
         # owner waits for this transaction to end before it reads the checkpoint.
-        self._insist(lambda: producer.send_offsets_to_transaction(offsets, credentials, _STEP_TIMEOUT))
+        self._steps.insist(lambda: producer.send_offsets_to_transaction(offsets, credentials, STEP_TIMEOUT))
         for writes in commit:
             number = writes.partition
             for settled in writes.settled:
@@ -143,18 +160,6 @@ class Transactions:
                     self._producer.poll(0.005)
                     self._shell.rest(0)
 
-    def _insist(self, step: Callable[[], object]) -> None:
-        """A step that timed out may yet succeed, so it is repeated and never abandoned."""
-        while True:
-            try:
-                step()
-                return
-            except KafkaException as failure:
-                if not failure.args[0].retriable():
-                    raise
-                log.warning("broker_slow", detail=failure.args[0].str())
-                self._shell.rest(0.05)
-
     def _abort(self, problem: KafkaError, *, needs_longer: bool) -> None:
         self._shell.metrics.series(TRANSACTIONS, "aborted").inc()
         log.warning("transaction_aborted", detail=problem.str())
@@ -170,7 +175,7 @@ class Transactions:
             log.warning("transaction_timeout_raised", seconds=self._timeout_ms / 1000)
         elif not problem.fatal():
             with suppress(KafkaException):
-                self._insist(lambda: self._producer.abort_transaction(_STEP_TIMEOUT))
+                self._steps.insist(lambda: self._producer.abort_transaction(STEP_TIMEOUT))
                 self._look_up_topics()
                 return
         # If another process has this worker's name, the group is about to say so. Fencing it back would help neither.
@@ -185,7 +190,7 @@ class Transactions:
         try:
             while True:
                 with suppress(KafkaException):
-                    places = consumer.committed(asked, _STEP_TIMEOUT)
+                    places = consumer.committed(asked, STEP_TIMEOUT)
                     if not any(place.error for place in places):
                         found = {place.partition: (place.metadata or "").rstrip("\0") for place in places}
                         # A partition that has gone to another worker holds that worker's numbers.
@@ -199,4 +204,4 @@ class Transactions:
         names = self._shell.names
         with suppress(KafkaException):
             for topic in (names.outcomes, names.batches, names.state, names.dead, names.heavy, names.control):
-                self._producer.list_topics(topic, _STEP_TIMEOUT)
+                self._producer.list_topics(topic, STEP_TIMEOUT)
