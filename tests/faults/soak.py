@@ -1,4 +1,7 @@
-"""Kills, freezes, stops and restarts real workers under load, and has the guarantees' checkers judge the run."""
+"""Kills, freezes, stops and restarts real workers under load, and has the guarantees' checkers judge the run.
+
+SIGTERM ends the run early, and what has happened by then is judged.
+"""
 
 import argparse
 import contextlib
@@ -7,6 +10,7 @@ import logging
 import random
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 import threading
@@ -45,6 +49,7 @@ class Soak:
         self._chance, self._load_chance, self._reply_chance = (random.Random(f"{seed}/{n}") for n in range(3))
         self._published = 0
         self._began = time.monotonic()
+        self.interrupted = threading.Event()
         self._over = threading.Event()
         self._workers = []
 
@@ -59,6 +64,9 @@ class Soak:
             thread.start()
         try:
             for number in range(self._fault_count):
+                if self.interrupted.is_set():
+                    self._items = self._published
+                    break
                 self._inflict(number)
             self.calm_at = time.monotonic()
             self._wait_for_outcomes(self._items - _MOST_UNANSWERED)
@@ -107,7 +115,7 @@ class Soak:
                 time.sleep(0.005)
             else:
                 tenant, (fields, run) = chance.randrange(_TENANTS), chance.choice(_KINDS)
-                number = min(run, self._items - self._published)
+                number = max(0, min(run, self._items - self._published))
                 rig.enqueue(number, f"tenant{tenant}", tenant % _PARTITIONS, payload="x" * 200, **fields)
                 self._published += number
             producer.poll(0)
@@ -198,6 +206,7 @@ def main(arguments=None):
         rig = Rig(broker.bootstrap, folder, _TABLES, partitions=_PARTITIONS, concurrency=8, kafka=kafka)
         try:
             soak = Soak(rig, broker, options.items, options.faults, options.seed)
+            signal.signal(signal.SIGTERM, lambda *_: soak.interrupted.set())
             soak.run()
             held = judge(soak)
         finally:

@@ -1,9 +1,11 @@
 """Writes each commit as one Kafka transaction, and repeats it until it lands or its partitions are gone."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from queue import SimpleQueue
+from threading import Timer
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from msgspec import json
@@ -42,12 +44,38 @@ class Transactions:
         self._encode_json = json.Encoder().encode
         self.commits: SimpleQueue[list[Writes]] = SimpleQueue()
         self._producer: Producer
-        self._steps = Steps(shell)
+        self._held: deque[Producer] = deque()
+        # By then the broker has given the transaction up anyway.
+        self._steps = Steps(shell, lambda: max(STEP_TIMEOUT, self._timeout_ms / 1000) + 1)
         self._commit: list[Writes] = []
 
     def begin_session(self) -> None:
         """Ends, one way or the other, whatever an earlier holder of this worker's name left open."""
+        while True:
+            self._replace_producer()
+            try:
+                self._steps.insist(lambda: self._producer.init_transactions(STEP_TIMEOUT), watched=False)
+                break
+            except KafkaException as failure:
+                if not failure.args[0].retriable():
+                    raise BatchgateError(f"Cannot begin transactions as {self._id}: {failure.args[0].str()}") from None
+        self._look_up_topics()
+
+    def run(self) -> None:
+        """Watches the thread that writes, and replaces it and its producer if the client never lets it go."""
+        self._shell.spawn("commits", self._serve)
+        while True:
+            self._steps.abandon_when_hung()
+            log.warning("producer_replaced", detail="The Kafka client did not return from a step of a transaction.")
+            self._shell.spawn("commits", self._take_over)
+
+    def _replace_producer(self) -> None:
         shell = self._shell
+        if self._held:
+            # Destroying a wedged producer may block, so another thread is the last to hold it.
+            disposal = Timer(STEP_TIMEOUT, self._held.popleft)
+            disposal.daemon = True
+            disposal.start()
         queue_size = max(2 * clients.MAX_WRITE_BYTES, min(64 * 2**20, shell.topology.backpressure.memory // 8))
         defaults = {
             "queue.buffering.max.kbytes": queue_size // 1024,
@@ -59,21 +87,8 @@ class Transactions:
             "log_level": 0,
         }
         fixed = {"transactional.id": self._id, "transaction.timeout.ms": self._timeout_ms}
-        self._producer = producer = clients.producer(shell.topology, fixed, defaults)
-        try:
-            self._steps.insist(lambda: producer.init_transactions(STEP_TIMEOUT), watched=False)
-        except KafkaException as failure:
-            raise BatchgateError(f"Cannot begin transactions as {self._id}: {failure.args[0].str()}") from None
-        self._look_up_topics()
-
-    def run(self) -> None:
-        """Watches the thread that writes, and replaces it and its producer if the client never lets it go."""
-        self._shell.spawn("commits", self._serve)
-        while True:
-            # By then the broker has given the transaction up anyway.
-            self._steps.abandon_when_hung(lambda: max(STEP_TIMEOUT, self._timeout_ms / 1000) + 1)
-            log.warning("producer_replaced", detail="The Kafka client did not return from a step of a transaction.")
-            self._shell.spawn("commits", self._take_over)
+        self._producer = clients.producer(shell.topology, fixed, defaults)
+        self._held.append(self._producer)
 
     def _serve(self) -> None:
         while True:
@@ -173,7 +188,7 @@ class Transactions:
             # The same records are written again, so on a broker that stays this slow no attempt would ever land.
             self._timeout_ms *= 2
             log.warning("transaction_timeout_raised", seconds=self._timeout_ms / 1000)
-        elif not problem.fatal():
+        elif not problem.fatal() and not problem.retriable():
             with suppress(KafkaException):
                 self._steps.insist(lambda: self._producer.abort_transaction(STEP_TIMEOUT))
                 self._look_up_topics()
