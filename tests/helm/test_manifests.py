@@ -17,6 +17,7 @@ _MODELS = {
     "keda.sh/v1alpha1": "cloudcoil.models.keda.v1alpha1",
     "monitoring.coreos.com/v1": "cloudcoil.models.prometheus_operator.v1",
 }
+pytestmark = pytest.mark.timeout(900)
 each_value_file = pytest.mark.parametrize("values", VALUE_FILES, ids=lambda path: path.stem)
 
 
