@@ -15,6 +15,8 @@ from batchgate.observe.catalogue import CATALOGUE
 from tests.support.endpoint import Answer, Endpoint
 from tests.support.waiting import free_port, wait_until
 
+UNUSED = '[destination]\nkind = "python"\nhandler = "json:dumps"'
+
 
 def fetch(port, path):
     try:
@@ -134,10 +136,18 @@ def test_a_lagging_group_downstream_lowers_the_concurrency_until_it_catches_up(p
 
 
 def test_an_unreachable_broker_or_missing_topics_are_named_without_a_traceback(project):
-    destination = '[destination]\nkind = "http"\nurl = "http://127.0.0.1:9/unused"'
-    nowhere = project(destination, create=False, broker=f"127.0.0.1:{free_port()}")
-    for p, advice in ((nowhere, "bootstrap.servers"), (project(destination, create=False), "batchgate topics")):
+    nowhere = project(UNUSED, create=False, broker=f"127.0.0.1:{free_port()}")
+    for p, advice in ((nowhere, "bootstrap.servers"), (project(UNUSED, create=False), "batchgate topics")):
         done = p.cli("run", check=False)
         assert done.returncode == 1
         assert advice in done.stderr
         assert "Traceback" not in done.stderr
+
+
+def test_a_worker_told_to_wait_for_its_broker_stays_alive_and_is_not_ready(project):
+    p = project(UNUSED, create=False, broker=f"127.0.0.1:{free_port()}")
+    port = free_port()
+    worker = p.start("run", "--wait-for-broker", "--http", f"127.0.0.1:{port}")
+    wait_until(lambda: "broker_unreachable" in worker.output(), "the warning")
+    assert (fetch(port, "/healthz")[0], fetch(port, "/readyz")[0]) == (200, 503)
+    assert worker.stop() == 0

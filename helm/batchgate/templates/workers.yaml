@@ -43,6 +43,7 @@ spec:
             - run
             - /etc/batchgate/topology.toml
             - --lane={{ $lane }}
+            - --wait-for-broker
             - --instance={{ include "batchgate.instance" $ }}
             - --http={{ $.Values.listenAddress }}:9100
           ports:

@@ -7,11 +7,13 @@ import secrets
 import signal
 import sys
 from pathlib import Path
+from threading import Event
 
 import click
 
 from batchgate.cli._options import Address, topology_argument
 from batchgate.errors import BatchgateError
+from batchgate.kafka.connection import Unreachable
 from batchgate.kafka.lanes import REFUSED, HeavyLane, answer_parent
 from batchgate.kafka.shell import log
 from batchgate.kafka.topics import verify_topics
@@ -21,6 +23,7 @@ from batchgate.observe.server import serve
 from batchgate.records.status import Lane
 from batchgate.topology.load import load_topology
 from batchgate.topology.policy import lane_policy
+from batchgate.topology.schema import Topology
 
 
 def _check_instance(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
@@ -42,6 +45,7 @@ def _check_instance(_: click.Context, __: click.Parameter, name: str | None) -> 
 @click.option(
     "--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info", show_default=True
 )
+@click.option("--wait-for-broker", is_flag=True, help="At start-up, keep trying a broker that cannot be reached.")
 @click.option("--observed", is_flag=True, hidden=True)
 @click.option("--parent", type=int, hidden=True)
 def command(
@@ -50,6 +54,7 @@ def command(
     instance: str | None,
     http: tuple[str, int] | None,
     log_level: str,
+    wait_for_broker: bool,
     observed: bool,
     parent: int | None,
 ) -> None:
@@ -65,15 +70,16 @@ def command(
         # With a name that lasts as long as its parent, a heavy lane that is started again takes over at once.
         passed_on += ["--instance", instance or secrets.token_hex(6), *(["--observed"] if http else [])]
         heavy = HeavyLane(passed_on, worker) if lane is None else None
-        _stop_on_signals(worker, heavy)
+        stopping = _stop_on_signals(worker, heavy)
         if parent is not None:
             answer_parent(parent, worker)
         if http is not None:
             serve(http, [worker] if heavy is None else [worker, heavy])
         # A child's parent has looked already, and a broker that is away while the child restarts must not end both.
         if parent is None:
-            verify_topics(topology)
-        _run(worker, heavy)
+            _verify(topology, stopping, patient=wait_for_broker)
+        if not stopping.is_set():
+            _run(worker, heavy)
     except BatchgateError as problem:
         if parent is None:
             click.echo(f"Error: {problem}", err=True)
@@ -83,14 +89,29 @@ def command(
     _exit(0)
 
 
-def _stop_on_signals(worker: Worker, heavy: HeavyLane | None) -> None:
+def _verify(topology: Topology, stopping: Event, *, patient: bool) -> None:
+    while not stopping.is_set():
+        try:
+            verify_topics(topology)
+            return
+        except Unreachable as problem:
+            if not patient:
+                raise
+            log.warning("broker_unreachable", detail=str(problem))
+
+
+def _stop_on_signals(worker: Worker, heavy: HeavyLane | None) -> Event:
+    stopping = Event()
+
     def stop(_: int, __: object) -> None:
+        stopping.set()
         worker.stop()
         if heavy is not None:
             heavy.stop()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
+    return stopping
 
 
 def _run(worker: Worker, heavy: HeavyLane | None) -> None:

@@ -16,6 +16,10 @@ _SILENCE_LIMIT = 20.0
 _REFUSAL_LIMIT = 2.0
 
 
+class Unreachable(BatchgateError):
+    """No broker has answered. One may later."""
+
+
 def connect(topology: Topology) -> AdminClient:
     """An admin client that has had an answer from the cluster."""
     errors: dict[int, str] = {}
@@ -41,7 +45,7 @@ def connect(topology: Topology) -> AdminClient:
     if refusal := errors.get(KafkaError._AUTHENTICATION):
         raise BatchgateError(f"Kafka at {where} refused the credentials. Check the sasl keys in [kafka]. ({refusal})")
     cause = errors.get(KafkaError._SSL) or next(iter(errors.values()), "it does not answer")
-    raise BatchgateError(
+    raise Unreachable(
         f'Cannot reach Kafka at {where}. Check "bootstrap.servers" and the security settings in [kafka], '
         f"or start a local broker with `batchgate dev`. ({cause})"
     )
