@@ -69,15 +69,17 @@ class Patience:
     def _look(self, waiter: Entry | Unit, tenant: Tenant, due: float) -> None:
         parked = tenant.parked
         if isinstance(waiter, Unit):
-            is_parked = parked is not None and parked.holds_unit(waiter.key)
+            has_come = parked is not None and parked.holds_unit(waiter.key)
             awaited = f"{waiter.size - len(waiter.present)} of the {waiter.size} members of unit {waiter.name!r}"
-            reason = self._reason_to_give_up(tenant, due, "unit_incomplete", awaited, is_parked)
+            reason = self._reason_to_give_up(tenant, due, "unit_incomplete", awaited, has_come)
             victims = waiter.members[:1]
         elif missing := links_of(waiter).missing:
-            is_parked = parked is not None and any(map(parked.holds_id, missing))
+            set_aside = (other for others in tenant.partition.awaiting_redrive.values() for other in others)
+            has_come = parked is not None and any(map(parked.holds_id, missing))
+            has_come = has_come or any(other.key in missing for other in set_aside)
             awaited = "Prerequisite " + ", ".join(map(repr, missing.values()))
             reason = self._failure_for_good(tenant, missing, due)
-            reason = reason or self._reason_to_give_up(tenant, due, "prerequisite_missing", awaited, is_parked)
+            reason = reason or self._reason_to_give_up(tenant, due, "prerequisite_missing", awaited, has_come)
             victims = [waiter]
         else:
             return
@@ -94,13 +96,13 @@ class Patience:
         settled = [key for key in missing if self._context.now >= due or not may_come_again(tenant, key)]
         return next(filter(None, (known_failure(tenant.partition, key, missing[key]) for key in settled)), None)
 
-    def _reason_to_give_up(self, tenant: Tenant, due: float, code: str, awaited: str, is_parked: bool) -> Error | None:
+    def _reason_to_give_up(self, tenant: Tenant, due: float, code: str, awaited: str, has_come: bool) -> Error | None:
         """Time alone proves nothing: what is awaited may be in the log, unread."""
         partition = tenant.partition
         if self._context.now < due:
             return None
         reading = self._context.now - partition.reading_since >= _SETTLING_TIME
-        if not is_parked and (partition.last_at_end >= due or (partition.at_end and reading)):
+        if not has_come and (partition.last_at_end >= due or (partition.at_end and reading)):
             return error(code, f"{awaited} had not come after {self._max_wait:g} s, by the end of the log.")
         if tenant.idle == tenant.count and {"memory", "read_ahead", "checkpoint"} & set(partition.paused):
             return error("beyond_read_ahead", f"{awaited} had not come within what the worker may read ahead.")
