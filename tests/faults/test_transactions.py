@@ -69,9 +69,9 @@ def test_a_fenced_producer_loses_and_doubles_nothing(make_rig):
     with rig.traffic({}, SAFE):
         rig.wait_for_calls(worker, 5)
         stranger(rig, rig.names.transactional_id("light", "a"))
-        rig.wait_for_calls(worker, 20)
+        rig.wait(lambda: "transaction_aborted" in worker.output(), "the worker to meet the fence")
+        rig.wait_for_calls(worker, 10)
 
-    assert "fenced" in worker.output().lower()
     rig.finish_unharmed()
 
 

@@ -98,8 +98,7 @@ class Transactions:
 
     def _take_over(self) -> None:
         self.begin_session()
-        if not self._has_landed(self._commit):
-            self._land(self._commit)
+        self._land(self._rest_of(self._commit))
         self._shell.post(self._shell.engine.committed)
         self._serve()
 
@@ -123,13 +122,14 @@ class Transactions:
             except KafkaException as failure:
                 overruns += (time.monotonic() - began_at) * 1000 > 0.9 * self._timeout_ms
                 self._abort(failure.args[0], needs_longer=overruns > 1)
-                if committing and self._has_landed(commit):
-                    break
+                if committing:
+                    commit = self._rest_of(commit)
             failures += 1
             shell.rest(min(0.01 * 2 ** min(failures, 7), 1))
+        landed = {writes.partition for writes in commit}
         shell.metrics.series(TRANSACTIONS, "committed").inc()
         shell.metrics.series(TRANSACTION_TIME).observe(time.monotonic() - began_at)
-        shell.metrics.committed(commit)
+        shell.metrics.committed([writes for writes in self._commit if writes.partition in landed])
 
     def _still_owned(self, commit: list[Writes]) -> list[Writes]:
         return [writes for writes in commit if self._shell.epochs.get(writes.partition) == writes.epoch]
@@ -197,8 +197,17 @@ class Transactions:
         self._shell.rest(1)
         self.begin_session()
 
+    def _rest_of(self, commit: list[Writes]) -> list[Writes]:
+        """A commit that ended in an error may have landed all the same, and its records must not be written twice.
+
+        The sign of that is its sequence number, which a successor's first commit has too. So the offsets go again:
+        the group takes them only from the owner.
+        """
+        if not self._has_landed(commit):
+            return commit
+        return [Writes(writes.partition, writes.epoch, writes.offset, writes.metadata) for writes in commit]
+
     def _has_landed(self, commit: list[Writes]) -> bool:
-        """A commit that ended in an error may have landed all the same. The group's offsets tell."""
         shell = self._shell
         asked = [TopicPartition(shell.input_topic, writes.partition) for writes in commit]
         consumer = clients.consumer(shell.topology, {"group.id": shell.names.group(shell.lane)})
