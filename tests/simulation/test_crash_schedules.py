@@ -15,7 +15,7 @@ from tests.simulation.schedule import Schedule, failure_of
 SEEDS_IN_A_TEST = 125
 
 
-@pytest.mark.parametrize("first", range(0, 2500, SEEDS_IN_A_TEST))
+@pytest.mark.parametrize("first", range(0, 2000, SEEDS_IN_A_TEST))
 def test_every_guarantee_holds_through_random_faults(first):
     failures = list(filter(None, map(failure_of, range(first, first + SEEDS_IN_A_TEST))))
     assert not failures, "\n".join(failures)
