@@ -7,7 +7,8 @@ import secrets
 import signal
 import sys
 from pathlib import Path
-from threading import Event
+from queue import SimpleQueue
+from threading import Event, Thread
 
 import click
 
@@ -102,15 +103,19 @@ def _verify(topology: Topology, stopping: Event, *, patient: bool) -> None:
 
 def _stop_on_signals(worker: Worker, heavy: HeavyLane | None) -> Event:
     stopping = Event()
+    signals: SimpleQueue[int] = SimpleQueue()
 
-    def stop(_: int, __: object) -> None:
+    def stop() -> None:
+        signals.get()
         stopping.set()
         worker.stop()
         if heavy is not None:
             heavy.stop()
 
+    Thread(target=stop, name="signals", daemon=True).start()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
+        # A second signal can interrupt the first one's handler, which therefore must take no lock.
+        signal.signal(number, lambda received, _: signals.put(received))
     return stopping
 
 
