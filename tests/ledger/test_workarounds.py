@@ -83,3 +83,8 @@ def test_transaction_markers_leave_nothing_behind_in_memory(tmp_path):
             return ledger.app.consumer._gap[TP("gaps.batches", 0)]
 
     assert len(asyncio.run(gaps())) == 0
+
+
+def test_fausts_liveness_check_leaves_a_partition_with_no_position_alone():
+    check = "from batchgate.ledger.workarounds import Consumer; Consumer.verify_event_path(None, 0.0, None)"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

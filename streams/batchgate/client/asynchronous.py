@@ -66,8 +66,8 @@ class AsyncClient:
     ) -> Outcome:
         """Sends an item and waits for its outcome. Cancelling the task ends the wait, not the item."""
         value = await self._encode(tenant, id, payload, fields)
-        if self._session.waiters is None:
-            # Without the lock, a thousand first calls would each hold a thread.
+        if self._session.waiters is None or self._starting.locked():
+            # Without the lock, a thousand first calls would each hold a thread, and later ones would overtake them.
             async with self._starting:
                 if self._session.waiters is None:
                     await asyncio.to_thread(self._session.start_waiters)

@@ -40,6 +40,7 @@ class Transactions:
         self._shell = shell
         self._id = shell.names.transactional_id(shell.lane, worker)
         self._credentials = credentials
+        self._fenced_in_a_row = 0
         self._timeout_ms = int(shell.topology.kafka.get("transaction.timeout.ms", _TIMEOUT_MS))
         self._encode_json = json.Encoder().encode
         self.commits: SimpleQueue[list[Writes]] = SimpleQueue()
@@ -127,6 +128,7 @@ class Transactions:
             failures += 1
             shell.rest(min(0.01 * 2 ** min(failures, 7), 1))
         landed = {writes.partition for writes in commit}
+        self._fenced_in_a_row = 0
         shell.metrics.series(TRANSACTIONS, "committed").inc()
         shell.metrics.series(TRANSACTION_TIME).observe(time.monotonic() - began_at)
         shell.metrics.committed([writes for writes in self._commit if writes.partition in landed])
@@ -180,7 +182,9 @@ class Transactions:
         log.warning("transaction_aborted", detail=problem.str())
         if problem.code() in _FORBIDDEN:
             raise BatchgateError(f"{problem.str()}. `batchgate doctor` lists the permissions that a worker needs.")
-        if problem.code() == KafkaError.FENCED_INSTANCE_ID:
+        # A worker that has just rejoined is its own namesake to a transaction that began before. That happens once.
+        self._fenced_in_a_row = self._fenced_in_a_row + 1 if problem.code() == KafkaError.FENCED_INSTANCE_ID else 0
+        if self._fenced_in_a_row > 2:
             raise BatchgateError(NAME_TAKEN)
         if problem.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             log.error("record_too_large", detail="A topic's max.message.bytes is too low. Run `batchgate doctor`.")

@@ -90,6 +90,9 @@ class Consumer(driver.Consumer):
             with suppress(IllegalStateError):
                 await self.perform_seek()
 
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust's check only logs, but it crashes the consumer if it runs while a seek has left no position."""
+
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
         """`_new_offset` needs no record of gaps, which would only grow."""
 
