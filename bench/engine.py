@@ -4,7 +4,7 @@ from bench.peers import PYTHON_PEERS
 from bench.rig import NO_OP, require_audit, throughput
 
 ITEMS = 1_000_000
-PEER_SECONDS = 6
+PEER_SECONDS = 5
 """Peers are timed for this long once they are under way, if they have not finished by then."""
 
 

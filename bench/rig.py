@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import NewTopic, OffsetSpec
+from confluent_kafka.admin import NewTopic
 from msgspec import Raw, json
 
 from batchgate.codecs.items import encode_item
@@ -133,12 +133,13 @@ def require_audit(project):
 
 def throughput(source, process, topic, total, time_limit=600.0):
     """Items a second, CPU for each item and peak memory, from a fiftieth of the way in until the end or the limit."""
-    places = {TopicPartition(topic, n): OffsetSpec.latest() for n in range(source.topology.source.partitions)}
+    places = [TopicPartition(topic, n) for n in range(source.topology.source.partitions)]
+    watcher = clients.consumer(source.topology, {"isolation.level": "read_uncommitted"})
     parent, first, memory, give_up_at = psutil.Process(process.pid), None, 0, time.monotonic() + 120
     while True:
         assert process.poll() is None and (first or time.monotonic() < give_up_at), process.output()[-3000:]
         with suppress(KafkaException):
-            done = sum(answer.result().offset for answer in source.admin.list_offsets(places).values())
+            done = sum(watcher.get_watermark_offsets(place, 2)[1] for place in places)
             cpu = sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children()))
             sample = (time.monotonic(), done, cpu)
             memory = max(memory, parent.memory_info().rss)
@@ -147,7 +148,7 @@ def throughput(source, process, topic, total, time_limit=600.0):
             elif first is not None and (done >= 0.98 * total or sample[0] > first[0] + time_limit):
                 seconds, items, cpu = (now - then for now, then in zip(sample, first, strict=True))
                 return {"items_per_s": items / seconds, "cpu_us": 1e6 * cpu / max(items, 1), "rss_mb": memory / 1e6}
-        time.sleep(0.04)
+        time.sleep(0.01 * len(places))
 
 
 class Stopwatch:

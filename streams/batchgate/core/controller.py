@@ -30,6 +30,7 @@ class Controller:
         self._lowered_after = 0
         self._clean_rounds = 0.0
         self._refused_at = inf
+        self._doubted_after: int | None = None
         self._target_out_of_reach = False
         self.pressures: dict[str, float] = {}
         self.limit = ceiling
@@ -60,6 +61,13 @@ class Controller:
             self.model.learn(weight, duration, trust=0.02)
         else:
             self.model.learn(weight, duration)
+
+        # One stall, such as this worker's own garbage collection, makes every call under way look slow.
+        if not congested:
+            self._doubted_after = None
+        elif self._doubted_after is None:
+            self._doubted_after = calls_started
+        congested = self._doubted_after is not None and call > self._doubted_after
 
         target = self._settings.target_latency
         over_target = congested if target is None else duration > target

@@ -170,9 +170,9 @@ class Engine:
     def has_enough_input(self) -> bool:
         """This worker's own speed is the limit, not the destination's. Reading ahead would only read records twice."""
         held = self.context.memory_held
-        items = held / ENTRY_OVERHEAD
+        items = max(held, self.context.memory_limit / 12) / ENTRY_OVERHEAD
         return (
-            held > self.context.memory_limit / 12
+            (held > self.context.memory_limit / 12 or self.intake.parked > 0)
             and items < self._pace.ended_per_second * _SOON_DONE
             and items < max(route.top_speed for route in self.routes.values()) * _DONE_AT_ONCE
         )

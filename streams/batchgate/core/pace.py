@@ -1,27 +1,29 @@
 """How fast work comes in and goes out, lately."""
 
-from math import inf
-
 _INTERVAL = 0.25
+_HALF_LIFE = 0.5
+_ASSUMED_AT_FIRST = 1e6
 
 
 class Pace:
     def __init__(self) -> None:
         self.bytes_in = 0
         self.bytes_per_second = 0.0
-        self.ended_per_second = inf
+        self.ended_per_second = _ASSUMED_AT_FIRST
+        """It rises at once and fades, so that one slow transaction does not pass for a slow destination."""
         self._since, self._ended = 0.0, 0
 
     def restart(self, now: float, ended: int) -> None:
         """New partitions get the benefit of the doubt until their first items have had time to end."""
-        self._since, self._ended, self.ended_per_second = now, ended, inf
+        self._since, self._ended, self.ended_per_second = now, ended, _ASSUMED_AT_FIRST
 
     def update(self, now: float, ended: int) -> bool:
         """`ended` counts from start-up. True if the rates are new."""
         seconds = now - self._since
         if seconds < _INTERVAL:
             return False
-        self.ended_per_second = (ended - self._ended) / seconds
+        faded = self.ended_per_second * 0.5 ** (seconds / _HALF_LIFE)
+        self.ended_per_second = max(faded, (ended - self._ended) / seconds)
         self.bytes_per_second += min(1.0, seconds) * (self.bytes_in / seconds - self.bytes_per_second)
         self._since, self._ended, self.bytes_in = now, ended, 0
         return True
