@@ -201,7 +201,7 @@ class Engine:
         for partition in partitions:
             if partition.parking or partition.recovering or partition.redrives:
                 self.intake.plan_fetch(partition)
-        self.pauses.update(partitions)
+        self.pauses.update(partitions, withheld=self.has_enough_input)
         self._commits.plan(partitions)
         if self._pace.update(now, self._settlement.count) and (most := context.topology.backpressure.max_intake):
             self.press("intake", 1 - most / max(most, self._pace.bytes_per_second), now)

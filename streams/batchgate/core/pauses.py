@@ -27,7 +27,8 @@ class Pauses:
         """By the shell, for troubles of its own."""
         self._slow_since: dict[Route, float] = {}
 
-    def update(self, partitions: list[Partition]) -> None:
+    def update(self, partitions: list[Partition], *, withheld: bool) -> None:
+        """`withheld`: the shell is holding input back, with no pause."""
         context = self._context
         reasons = [*self._destination_reasons(), *sorted(self.imposed)]
         if self._over("memory", context.memory_held, context.memory_limit):
@@ -43,6 +44,9 @@ class Pauses:
         self.reasons = reasons
         for partition in partitions:
             self._apply(partition)
+            if withheld and partition.reading_since != inf:
+                # The end of the log that was last seen is as stale as after a pause.
+                partition.reading_since = context.now
 
     def _over(self, reason: PauseReason, amount: float, limit: float) -> bool:
         return amount >= (_RESUME_AT * limit if reason in self.reasons else limit)
