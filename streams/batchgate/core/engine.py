@@ -14,7 +14,7 @@ from batchgate.core.admission import Admission
 from batchgate.core.calls import Calls
 from batchgate.core.commands import Commands
 from batchgate.core.commits import Commits
-from batchgate.core.context import ENTRY_OVERHEAD, Context
+from batchgate.core.context import Context
 from batchgate.core.dispatch import Dispatcher
 from batchgate.core.entry import Entry
 from batchgate.core.gaps import report_gap
@@ -37,8 +37,9 @@ from batchgate.records.budget import Claim
 from batchgate.records.control import Command
 from batchgate.topology.policy import LanePolicy
 
-_SOON_DONE = 4.0
-_DONE_AT_ONCE = 0.7
+_BRISK = 6_000
+_AS_FAST_AS_READING = 50_000
+"""Both in items a second."""
 
 
 class Positions(Struct):
@@ -169,12 +170,11 @@ class Engine:
     @property
     def has_enough_input(self) -> bool:
         """This worker's own speed is the limit, not the destination's. Reading ahead would only read records twice."""
-        held = self.context.memory_held
-        items = max(held, self.context.memory_limit / 12) / ENTRY_OVERHEAD
+        stocked = self.context.memory_held > self.context.memory_limit / 12 or self.intake.parked > 0
         return (
-            (held > self.context.memory_limit / 12 or self.intake.parked > 0)
-            and items < self._pace.ended_per_second * _SOON_DONE
-            and items < max(route.top_speed for route in self.routes.values()) * _DONE_AT_ONCE
+            stocked
+            and self._pace.ended_per_second > _BRISK
+            and any(route.top_speed > _AS_FAST_AS_READING for route in self.routes.values())
         )
 
     @property

@@ -58,7 +58,7 @@ class Route:
     def top_speed(self) -> float:
         """Items a second, judged by the quickest calls, which this worker's own load has not stretched."""
         quickest = self.controller.quickest_duration
-        return inf if quickest is None else self.controller.ceiling * self.usual_items / max(quickest, 1e-4)
+        return 0.0 if quickest is None else self.controller.ceiling * self.usual_items / max(quickest, 1e-4)
 
     @property
     def reserved_slots(self) -> int:
