@@ -56,7 +56,7 @@ class Soak:
     def run(self):
         rig = self.rig
         rig.destination.react = self._react
-        self._workers = [rig.start(f"w{number}", lane=None) for number in range(_WORKERS)]
+        self._workers = [rig.start(f"w{number}", None, "--wait-for-broker") for number in range(_WORKERS)]
         rig.wait_for_owners(*(worker.instance for worker in self._workers))
         self._sample_memory()
         threads = [threading.Thread(target=target, daemon=True) for target in (self._publish, self._watch_memory)]
@@ -90,7 +90,7 @@ class Soak:
         if fault in {"kill", "kill_and_rename", "stop"}:
             (rig.stop if fault == "stop" else rig.kill)(worker)
             name = f"w{_WORKERS + number}" if fault == "kill_and_rename" else worker.instance
-            self._workers[place] = rig.start(name, lane=None)
+            self._workers[place] = rig.start(name, None, "--wait-for-broker")
         elif fault == "kill_one_lane":
             rig.wait(psutil.Process(worker.pid).children, "the heavy lane")[0].kill()
         elif fault == "broker":
