@@ -55,6 +55,7 @@ def consumer(topology: Topology, fixed: Config | None = None, defaults: Config |
     usual = {
         "fetch.wait.max.ms": 50,
         "fetch.queue.backoff.ms": 10,
+        "topic.metadata.refresh.interval.ms": 30_000,
         "fetch.max.bytes": 8 * 2**20,
         "queued.max.messages.kbytes": 16 * 1024,
     }

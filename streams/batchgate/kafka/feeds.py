@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from queue import SimpleQueue
 from threading import Semaphore
@@ -16,6 +17,7 @@ from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.reading import next_messages, raise_if_hopeless
 from batchgate.kafka.shell import Shell, log
+from batchgate.kafka.silence import Silence
 from batchgate.observe.catalogue import ADMITTED
 from batchgate.records.control import Command
 
@@ -40,10 +42,12 @@ def learn_of(consumer: Consumer, topic: str, partition: int, known: set[int]) ->
 class Feed(ABC):
     """Pausing is unassigning, and resuming is assigning at the core's own position, so the two cannot drift apart."""
 
-    def __init__(self, shell: Shell, topic: str, consumer: Consumer) -> None:
+    def __init__(self, shell: Shell, topic: str, settings: clients.Config) -> None:
         self._shell = shell
         self._topic = topic
-        self._consumer = consumer
+        self._connect = partial(clients.consumer, shell.topology, {"auto.offset.reset": "error"}, settings)
+        self._consumer = self._connect()
+        self._silence = Silence()
         self._orders: SimpleQueue[tuple[int, int | None, int]] = SimpleQueue()
         self._epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
@@ -64,6 +68,8 @@ class Feed(ABC):
                 self._take(partition, list(run))
             if messages:
                 self._flush()
+            elif self._silence.too_long:
+                self._reconnect()
         self._consumer.close()
 
     @abstractmethod
@@ -75,13 +81,22 @@ class Feed(ABC):
     def _flush(self) -> None:  # noqa: B027
         """One poll's records have all been delivered."""
 
+    def _reconnect(self) -> None:
+        self._silence.discard(self._consumer, self._topic)
+        self._consumer, self._known = self._connect(), set()
+        epochs, self._epochs = self._epochs, {}
+        for partition, epoch in epochs.items():
+            self._move(partition, epoch, self._positions[partition])
+
     def _move(self, partition: int, epoch: int | None, offset: int) -> None:
+        self._silence.forget(partition)
         if self._epochs.pop(partition, None) is not None:
             self._consumer.incremental_unassign([TopicPartition(self._topic, partition)])
         if epoch is not None:
             learn_of(self._consumer, self._topic, partition, self._known)
             self._epochs[partition], self._positions[partition] = epoch, offset
             self._consumer.incremental_assign([TopicPartition(self._topic, partition, offset)])
+            self._silence.expect(partition)
 
     def _take(self, partition: int | None, messages: list[Message]) -> None:
         problems = list(map(Message.error, messages))
@@ -105,6 +120,8 @@ class Feed(ABC):
                     log.warning("read_trouble", topic=self._topic, partition=partition, detail=trouble.str())
         if records:
             position = max(position, (records[-1].offset() or 0) + 1)
+        if records or at_end:
+            self._silence.heard(partition)
         self._positions[partition] = position
         self._deliver(partition, self._epochs[partition], records, position, at_end=at_end)
         if out_of_range:
@@ -132,9 +149,7 @@ class InputFeed(Feed):
 
     def __init__(self, shell: Shell) -> None:
         settings = queue_limits(shell, 16) | {"fetch.wait.max.ms": 20}
-        super().__init__(
-            shell, shell.input_topic, clients.consumer(shell.topology, {"auto.offset.reset": "error"}, settings)
-        )
+        super().__init__(shell, shell.input_topic, settings)
         self._decoder = ItemDecoder(shell.topology)
         self._credit = Semaphore(_CHUNKS_IN_TRANSIT)
         self.credit_owed = 0
@@ -167,9 +182,7 @@ class ControlFeed(Feed):
 
     def __init__(self, shell: Shell) -> None:
         settings = queue_limits(shell, 128) | {"fetch.wait.max.ms": 200}
-        super().__init__(
-            shell, shell.names.control, clients.consumer(shell.topology, {"auto.offset.reset": "error"}, settings)
-        )
+        super().__init__(shell, shell.names.control, settings)
         self._decoder: json.Decoder[Command] = json.Decoder(Command)
 
     def _deliver(self, partition: int, epoch: int, records: list[Message], position: int, *, at_end: bool) -> None:

@@ -14,6 +14,7 @@ from batchgate.kafka import clients
 from batchgate.kafka.feeds import learn_of, queue_limits
 from batchgate.kafka.reading import next_messages, raise_if_hopeless
 from batchgate.kafka.shell import Shell
+from batchgate.kafka.silence import Silence
 
 _WORTH_A_SEEK = 10_000
 
@@ -23,6 +24,7 @@ class Refetcher:
         self._shell = shell
         self._decoder = ItemDecoder(shell.topology)
         self._known: defaultdict[str, set[int]] = defaultdict(set)
+        self._silence = Silence()
         self.fetches: SimpleQueue[Fetch] = SimpleQueue()
 
     @cached_property
@@ -40,6 +42,7 @@ class Refetcher:
         try:
             found, through = self._read(fetch, shell.names.control if fetch.topic == "control" else shell.input_topic)
         finally:
+            self._silence.forget(fetch.partition)
             self._consumer.unassign()
         entries = shell.decode(self._decoder, found, "control" if fetch.topic == "control" else None)
         shell.post(lambda now: shell.engine.fetched(fetch, entries, through, now))
@@ -50,9 +53,18 @@ class Refetcher:
         size, through = 0, offsets[0]
         learn_of(self._consumer, topic, fetch.partition, self._known[topic])
         self._consumer.assign([TopicPartition(topic, fetch.partition, through)])
+        self._silence.expect(fetch.partition)
         while through <= offsets[-1] and self._shell.epochs.get(fetch.partition) == fetch.epoch:
             self._shell.rest(0)
-            for message in next_messages(self._consumer):
+            if messages := next_messages(self._consumer):
+                self._silence.heard(fetch.partition)
+            elif self._silence.too_long:
+                # The core asks again for whatever lies beyond `through`.
+                self._silence.discard(self._consumer, topic)
+                del self._consumer
+                self._known.clear()
+                break
+            for message in messages:
                 problem, offset = message.error(), message.offset() or 0
                 if problem is None:
                     through = max(through, offset + 1)
