@@ -14,6 +14,7 @@ from batchgate.kafka import clients
 from batchgate.kafka.first_run import first_offsets
 from batchgate.kafka.reading import ReadStalled, log_bounds, read_state
 from batchgate.kafka.shell import Shell, log
+from batchgate.kafka.silence import abandon
 from batchgate.kafka.topics import TopicInfo, describe_topics, ensure_topics, topic_specs
 from batchgate.records.state import Checkpoint, StoredState
 
@@ -30,9 +31,9 @@ class Recovery:
         self._on_recovered = on_recovered
         self._requests: SimpleQueue[tuple[dict[int, int], float]] = SimpleQueue()
         # With the group's id it can read the group's offsets. It never subscribes, so it is no member.
-        self._consumer = clients.consumer(
-            shell.topology, {"group.id": shell.names.group(shell.lane), "fetch.wait.max.ms": 5}
-        )
+        settings = {"group.id": shell.names.group(shell.lane), "fetch.wait.max.ms": 5}
+        self._connect = partial(clients.consumer, shell.topology, settings)
+        self._consumer = self._connect()
 
     def recover(self, epochs: dict[int, int], *, later: bool = False) -> None:
         self._requests.put((epochs, self._shell.now() + _RETRY_INTERVAL * later))
@@ -64,6 +65,9 @@ class Recovery:
             assignments = self._read({number: epochs[number] for number in numbers}, topics) if numbers else []
         except (KafkaException, ReadStalled) as trouble:
             log.warning("recovery_delayed", partitions=numbers, detail=str(trouble))
+            # A consumer that has lived through a broker restart may never find its coordinator again.
+            abandon(self._consumer)
+            self._consumer = self._connect()
             return []
         for assignment in assignments:
             self._shell.post(partial(self._on_recovered, assignment))

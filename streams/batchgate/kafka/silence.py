@@ -16,6 +16,11 @@ _FIRST_PATIENCE = 8.0
 _MOST_PATIENCE = 64.0
 
 
+def abandon(consumer: Consumer) -> None:
+    """Closing a consumer that is stuck could hang too."""
+    Thread(target=consumer.close, name="abandon", daemon=True).start()
+
+
 class Silence:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
@@ -41,4 +46,4 @@ class Silence:
         self._since.clear()
         # The cause may be a large record on a slow link, which the next consumer must have time to fetch.
         self._patience = min(_MOST_PATIENCE, 2 * self._patience)
-        Thread(target=consumer.close, name="discard", daemon=True).start()
+        abandon(consumer)
