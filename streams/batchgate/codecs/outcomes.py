@@ -36,8 +36,18 @@ class OutcomeEncoder:
         if self._registry and self._frame is None:
             self._frame = self._registry.register(self._names.outcomes, outcome_schema(self._format), self._format)
 
+    def seal(self, settled: Settled) -> None:
+        """Encodes the outcomes now, and lets go of the entries.
+
+        Just after their call they are in the processor's cache. By the commit they are not, and then encoding and
+        freeing them costs twice as much.
+        """
+        settled.encoded, settled.entries = self.encode(settled), []
+
     def encode(self, settled: Settled) -> list[tuple[bytes, Headers | None]]:
         """A value and headers for each entry, in order."""
+        if settled.encoded is not None:
+            return settled.encoded
         self.prepare()
         source = Source(self._names.items, settled.partition, 0)
         # Changing one outcome costs half as much as making one for each entry.
@@ -67,17 +77,22 @@ class OutcomeEncoder:
         for entry in settled.entries:
             item = entry.item
             outcome.id = item.id or None
-            outcome.version = item.version
-            outcome.status = entry.status
-            outcome.result = entry.result
-            outcome.error = entry.error
-            outcome.attempts = entry.attempts
-            outcome.deadline_met = entry.deadline_met
-            outcome.weight = entry.weight
-            outcome.cost = entry.cost
-            outcome.redrive = 0 if entry.origin is None else entry.origin.redrive
-            outcome.in_doubt = entry.in_doubt
             source.offset = entry.offset
+            # Setting a field of a `Struct` costs five times as much as comparing it, and neighbours mostly agree.
+            if entry.result is not outcome.result:
+                outcome.result = entry.result
+            if item.version is not outcome.version:
+                outcome.version = item.version
+            if entry.weight is not outcome.weight or entry.cost is not outcome.cost:
+                outcome.weight, outcome.cost = entry.weight, entry.cost
+            if entry.status is not outcome.status or entry.error is not outcome.error:
+                outcome.status, outcome.error = entry.status, entry.error
+            if entry.attempts is not outcome.attempts or entry.in_doubt is not outcome.in_doubt:
+                outcome.attempts, outcome.in_doubt = entry.attempts, entry.in_doubt
+            if entry.deadline_met is not outcome.deadline_met:
+                outcome.deadline_met = entry.deadline_met
+            if entry.origin is not None or outcome.redrive:
+                outcome.redrive = entry.redrive
             try:
                 if carry is not None:
                     carry.apply(item, outcome)

@@ -8,7 +8,7 @@ from batchgate.core.replies import Answered, Lost, Refused, Reply, Succeeded, Un
 from batchgate.core.results import Results
 from batchgate.core.routes import Route
 from batchgate.core.settlement import Settlement, tally
-from batchgate.core.work import Batch
+from batchgate.core.work import Batch, Settled
 from batchgate.records.events import BatchEvent, CallResult
 
 _RESULT_NAMES: dict[type[Reply], CallResult] = {
@@ -27,7 +27,7 @@ class Calls:
         self._results = results
         self._settlement = settlement
 
-    def ended(self, batch: Batch, reply: Reply) -> None:
+    def ended(self, batch: Batch, reply: Reply) -> Settled | None:
         if route := self._dispatcher.health_checks.pop(batch.id, None):
             self._health_checked(route, reply)
         # A call that has been given up on has no flight any more.
@@ -37,7 +37,8 @@ class Calls:
             if batch.purpose == "send" or isinstance(reply, Unavailable):
                 self._learn(flight, reply, duration)
             if flight.partition.owned:
-                self._settle(flight, reply, duration)
+                return self._settle(flight, reply, duration)
+        return None
 
     @staticmethod
     def _health_checked(route: Route, reply: Reply) -> None:
@@ -70,7 +71,7 @@ class Calls:
             case Lost():
                 controller.overloaded("errors", *call)
 
-    def _settle(self, flight: Flight, reply: Reply, duration: float) -> None:
+    def _settle(self, flight: Flight, reply: Reply, duration: float) -> Settled | None:
         batch, window = flight.batch, flight.window
         entries = batch.entries
         size = window.envelope + sum([entry.size for entry in entries])
@@ -83,8 +84,7 @@ class Calls:
         ended = self._results.apply(flight, reply)
         if weights is not None and isinstance(reply, Answered):
             self._learn_weights(flight, weights)
-        if ended:
-            self._settlement.end_batch(window, ended, batch.id)
+        settled = self._settlement.end_batch(window, ended, batch.id) if ended else None
         flight.partition.changed()
         event = BatchEvent(
             tenant=batch.tenant,
@@ -111,6 +111,7 @@ class Calls:
         flight.partition.writes.events.append(event)
         if window.item_class.sizer is not None and batch.purpose == "send":
             window.item_class.sizer.observe(event, flight.started_at)
+        return settled
 
     @staticmethod
     def _observed_weights(flight: Flight, reply: Reply) -> list[float] | None:

@@ -20,6 +20,7 @@ _BUSY_INTERVAL = 0.02
 _BUSY_BATCHES = 8
 """After a commit of so many batches, outcomes gather for that long, unless a call is waiting for its intent."""
 _TENANTS_IN_STATUS = 20
+_OVERDUE_AFTER = 0.25
 
 
 class _Commit(Struct):
@@ -38,6 +39,10 @@ class Commits:
         self._lease = lease
         self._under_way: _Commit | None = None
         self._gather_until = 0.0
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._under_way is not None and self._context.now - self._under_way.began_at > _OVERDUE_AFTER
 
     def plan(self, partitions: list[Partition]) -> None:
         if self._under_way is not None or not partitions:

@@ -17,7 +17,7 @@ from batchgate.core.work import Batch
 from batchgate.records.budget import Claim
 from batchgate.records.events import Score
 
-_MOST_STAGED_ITEMS = 12_000
+_MOST_STAGED_ITEMS = 4_000
 _SPARE_PLACES = 2
 """Beyond the staged batches, for tenants that have none. Their intents are then ready when the next slot is."""
 _CLAIM_TIMEOUT = 30.0
@@ -294,4 +294,5 @@ class Dispatcher:
         flight.number, flight.started_at = route.calls_started, now
         route.queue_time += 0.1 * (now - flight.closed_at - route.queue_time)
         route.usual_items += max(0.1, 1 / route.calls_started) * (len(flight.batch.entries) - route.usual_items)
+        route.usual_fill += 0.1 * (len(flight.batch.entries) / flight.window.item_class.max_items - route.usual_fill)
         self._context.work.calls.append(flight.batch)

@@ -32,7 +32,7 @@ from batchgate.core.routes import build_routes
 from batchgate.core.scheduler import Scheduler
 from batchgate.core.settlement import Settlement
 from batchgate.core.traits import Traits
-from batchgate.core.work import Batch, Fetch, Work
+from batchgate.core.work import Batch, Fetch, Settled, Work
 from batchgate.records.budget import Claim
 from batchgate.records.control import Command
 from batchgate.topology.policy import LanePolicy
@@ -40,6 +40,7 @@ from batchgate.topology.policy import LanePolicy
 _BRISK = 6_000
 _AS_FAST_AS_READING = 50_000
 """Both in items a second."""
+_NEARLY_FULL = 0.9
 
 
 class Positions(Struct):
@@ -145,10 +146,12 @@ class Engine:
                     partition.changed()
             partition.progress.control_position = max(position, partition.progress.control_position)
 
-    def call_ended(self, batch: Batch, reply: Reply, now: float) -> None:
+    def call_ended(self, batch: Batch, reply: Reply, now: float) -> Settled | None:
+        """Returns the entries that the call has ended. The core is done with them, and the next commit names them."""
         self.context.now = now
-        self._calls.ended(batch, reply)
+        settled = self._calls.ended(batch, reply)
         self._readiness.follow_up()
+        return settled
 
     def committed(self, now: float) -> None:
         self.context.now = now
@@ -170,12 +173,12 @@ class Engine:
     @property
     def has_enough_input(self) -> bool:
         """This worker's own speed is the limit, not the destination's. Reading ahead would only read records twice."""
+        fast = [route for route in self.routes.values() if route.top_speed > _AS_FAST_AS_READING]
+        if not fast or self._pace.ended_per_second <= _BRISK:
+            return False
+        # The fewer entries are held, the more of them stay in the processor's cache.
         stocked = self.context.memory_held > self.context.memory_limit / 12 or self.intake.parked > 0
-        return (
-            stocked
-            and self._pace.ended_per_second > _BRISK
-            and any(route.top_speed > _AS_FAST_AS_READING for route in self.routes.values())
-        )
+        return stocked or all(route.ordinary and route.usual_fill > _NEARLY_FULL for route in fast)
 
     @property
     def memory_in_use(self) -> int:
@@ -203,7 +206,8 @@ class Engine:
                 self.intake.plan_fetch(partition)
         self.pauses.update(partitions, withheld=self.has_enough_input)
         self._commits.plan(partitions)
-        if self._pace.update(now, self._settlement.count) and (most := context.topology.backpressure.max_intake):
+        measured = self._pace.update(now, self._settlement.count, held_up=self._commits.is_overdue)
+        if measured and (most := context.topology.backpressure.max_intake):
             self.press("intake", 1 - most / max(most, self._pace.bytes_per_second), now)
         context.wake_by(context.alarms.next_at)
         work, context.work = context.work, Work()

@@ -49,6 +49,8 @@ class Route:
         self.last_call_ended_at = -inf
         self.queue_time = 0.0
         self.usual_items = 1.0
+        self.usual_fill = 0.0
+        """Lately, the share of their class's `max_items` that batches have held."""
         self.ended_slow = False
         """A call has just ended while the destination is slow."""
         self.uses_intents = not self.settings.idempotent

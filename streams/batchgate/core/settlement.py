@@ -35,7 +35,7 @@ class Settlement:
         """Entries whose ending may concern others. Readiness drains it, so that long chains need no recursion."""
         self.count = 0
 
-    def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> None:
+    def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> Settled:
         """Each entry's status, result and error are set already."""
         partition = window.tenant.partition
         known, latest = partition.known, partition.latest
@@ -48,8 +48,10 @@ class Settlement:
                 del latest[entry.key]
                 remembered[entry.key] = entry.digest
                 unwritten += (entry.key, entry.digest)
-        partition.writes.settled.append(self._settled(window, entries, batch_id))
+        settled = self._settled(window, entries, batch_id)
+        partition.writes.settled.append(settled)
         self._let_go(window, entries)
+        return settled
 
     def end(self, entry: Entry, status: Status, error: Error | None) -> None:
         """Ends an entry that is in no queue and no call."""

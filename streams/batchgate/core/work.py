@@ -50,6 +50,8 @@ class Settled(Struct):
     ended_at: int
     """Epoch milliseconds."""
     entries: list[Entry]
+    encoded: list[tuple[bytes, list[tuple[str, bytes | None]] | None]] | None = None
+    """Each outcome's value and headers, once the shell has put these in the entries' place."""
 
 
 class Copy(Struct):

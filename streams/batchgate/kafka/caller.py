@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 
 from batchgate.core.replies import Lost, Reply
 from batchgate.core.work import Batch
@@ -54,4 +55,8 @@ class Caller:
             if not shell.closing.is_set():
                 log.error("destination_raised", route=batch.route, exception=type(failure).__name__)
             reply = Lost(f"{type(failure).__name__}: {failure}")
-        shell.post(lambda now: shell.engine.call_ended(batch, reply, now))
+        shell.post(partial(self._ended, batch, reply))
+
+    def _ended(self, batch: Batch, reply: Reply, now: float) -> None:
+        if settled := self._shell.engine.call_ended(batch, reply, now):
+            self._shell.encoder.seal(settled)

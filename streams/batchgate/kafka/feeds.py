@@ -24,6 +24,7 @@ from batchgate.records.control import Command
 _POLL = 0.02
 _LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
+_SLICE = 125
 
 
 def queue_limits(shell: Shell, share: int) -> dict[str, int]:
@@ -161,9 +162,23 @@ class InputFeed(Feed):
 
     def _deliver(self, partition: int, epoch: int, records: list[Message], position: int, *, at_end: bool) -> None:
         shell = self._shell
-        entries = shell.decode(self._decoder, records) if records else []
-        shell.metrics.series(ADMITTED).inc(len(entries))
-        shell.post(lambda now: shell.engine.arrived(partition, epoch, entries, position, now, at_end=at_end))
+        shell.metrics.series(ADMITTED).inc(len(records))
+        if shell.uses_registry:
+            # Decoding may then wait for the network, which the main thread must never do.
+            entries = shell.decode(self._decoder, records) if records else []
+            shell.post(lambda now: shell.engine.arrived(partition, epoch, entries, position, now, at_end=at_end))
+        else:
+            shell.post(partial(self._decode_and_admit, partition, epoch, records, position, at_end))
+
+    def _decode_and_admit(
+        self, partition: int, epoch: int, records: list[Message], position: int, at_end: bool, now: float
+    ) -> None:
+        """A slice at a time, so that the core finds each entry still in the processor's cache."""
+        shell = self._shell
+        for start in range(0, len(records), _SLICE):
+            entries = shell.decode(self._decoder, records[start : start + _SLICE])
+            shell.engine.arrived(partition, epoch, entries, entries[-1].ticket + 1, now, at_end=False)
+        shell.engine.arrived(partition, epoch, [], position, now, at_end=at_end)
 
     def _flush(self) -> None:
         self._shell.post(self._taken_in)

@@ -35,6 +35,8 @@ class Shell:
         self.engine = engine
         self.metrics = metrics
         self.encoder = OutcomeEncoder(policy.topology)
+        source = self.topology.source
+        self.uses_registry = bool(source.registry or self.topology.outcomes.registry_given(source))
         self.errands: SimpleQueue[Errand] = SimpleQueue()
         self.post = self.errands.put
         self.closing = Event()

@@ -1,15 +1,12 @@
-"""Runs the user's code away from the worker's own loop, so that it can block or hang without stopping the clock.
-
-All threads are daemons. Those of `concurrent.futures` are joined at exit, so one hung call would keep the process.
-"""
+"""Runs the user's code away from the worker's own loop, so that it can block or hang without stopping the clock."""
 
 import asyncio
 import inspect
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import structlog
@@ -18,6 +15,7 @@ from batchgate.core.replies import Reply, Unavailable
 from batchgate.core.work import Batch
 from batchgate.destinations import handler
 from batchgate.destinations.python.returns import read_exception, read_return
+from batchgate.destinations.python.threads import Threads
 from batchgate.topology.destinations import PythonSettings
 
 _START_WITHIN = 0.25
@@ -79,8 +77,7 @@ class _Call:
             return read_exception(problem)
 
     def _end(self, reply: Reply) -> None:
-        with suppress(RuntimeError):  # The worker's loop has closed.
-            self.reply.get_loop().call_soon_threadsafe(self.ended, self, reply)
+        self.ended(self, reply)
 
 
 class Runner:
@@ -91,15 +88,16 @@ class Runner:
         self._limit = settings.concurrency + spare
         self._patience = settings.timeout * _START_WITHIN
         self._running: set[_Call] = set()
-        self._queue: SimpleQueue[_Call | None] = SimpleQueue()
-        self._threads = 0
+        self._threads = Threads()
+        self._replies: deque[tuple[_Call, Reply]] = deque()
+        self._loop_is_told = False
 
     async def run(self, function: Function, batch: Batch) -> Reply:
         if len(self._running) >= self._limit:
             overdue = sum(call.reply.cancelled() for call in self._running)
             message = f"{overdue} calls of the handler are still running past their timeout. A restart ends them."
             return Unavailable(message, "outage" if overdue == self._limit else "throttled")
-        call = _Call(function, batch, self._ended)
+        call = _Call(function, batch, self._hand_back)
         self._running.add(call)
         try:
             return await (self._on_loop(call) if function.is_async else self._in_thread(call))
@@ -113,21 +111,25 @@ class Runner:
         return {item.id for batch in overdue for item in batch.items}
 
     def close(self) -> None:
-        for _ in range(self._threads):
-            self._queue.put(None)
-        self._threads = 0
+        self._threads.close()
 
     def _in_thread(self, call: _Call) -> Awaitable[Reply]:
-        if self._threads < len(self._running):
-            threading.Thread(target=self._serve, name="handler", daemon=True).start()
-            self._threads += 1
-        self._queue.put(call)
+        self._threads.start(call.run_in_thread)
         return call.reply
 
-    def _serve(self) -> None:
-        while call := self._queue.get():
-            call.run_in_thread()
-            del call  # An idle thread must not hold its last batch in memory.
+    def _hand_back(self, call: _Call, reply: Reply) -> None:
+        """Runs on the handler's thread. Waking the loop gives the interpreter away, so replies share a waking."""
+        self._replies.append((call, reply))
+        if not self._loop_is_told:
+            self._loop_is_told = True
+            with suppress(RuntimeError):  # The worker's loop has closed.
+                call.reply.get_loop().call_soon_threadsafe(self._take_replies)
+
+    def _take_replies(self) -> None:
+        # The flag falls first, so that a reply that comes meanwhile is either seen here or tells the loop again.
+        self._loop_is_told = False
+        while self._replies:
+            self._ended(*self._replies.popleft())
 
     async def _on_loop(self, call: _Call) -> Reply:
         _handler_loop().call_soon_threadsafe(call.start_task)
