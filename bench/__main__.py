@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import json
 
-from bench import capacity, engine, fidelity, lanes, latency, traces
+from bench import capacity, commands, engine, fidelity, lanes, latency, sweep, traces, wide
 from bench.rig import Rig, summarise
 
 
@@ -21,11 +21,15 @@ WORKLOADS = {
     "lanes": lanes.lanes,
     "neighbour": latency.neighbour,
     "brownout": capacity.brownout,
+    "sweep": sweep.sweep,
     "value": traces.value,
     "embed": _whole("embed", lambda _: traces.trace_files()),
     "idle": latency.idle,
     "recover": _whole("recover", lambda rig: rig.broker),
     "growth": engine.growth,
+    "features": wide.features,
+    "destinations": wide.destinations,
+    "commands": commands.commands,
     "traces": traces.traces,
     "client": _whole("client", lambda rig: rig.broker),
     "decision": _whole("decision"),

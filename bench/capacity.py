@@ -13,18 +13,18 @@ from tests.support.waiting import wait_until
 WARM_UP, MEASURED = 2, 8
 
 
-def _first_call(reshape):
+def first_call(reshape):
     wait_until(reshape, "the first call")
     return reshape()[0][0]
 
 
-def _items_between(calls, start, end):
+def items_between(calls, start, end):
     return sum(items for _, ended_at, items, status in calls if status == 200 and start <= ended_at < end)
 
 
 def _share_of_capacity(reshape, shape):
     """Slot time spent on items, at the price of full batches. A slow call is the destination's time, and counts."""
-    start = _first_call(reshape) + WARM_UP
+    start = first_call(reshape) + WARM_UP
     end = start + MEASURED
     time.sleep(end + 2.2 - time.time())
     useful = sum(
@@ -54,7 +54,7 @@ def _brown_out(rig, source, *, adaptive):
     settings = f"concurrency = 60\n[batch]\nmax_items = 10\n[backpressure]\nadaptive = {str(adaptive).lower()}"
     with rig.destination(healthy) as (port, reshape), rig.project(http(port, settings), source) as project:
         worker = psutil.Process(project.start("run").pid)
-        began = _first_call(reshape)
+        began = first_call(reshape)
         time.sleep(began + 5 - time.time())
         reshape(replace(healthy, slots=6, queue=12))
         memory = worker.memory_info().rss
@@ -64,13 +64,13 @@ def _brown_out(rig, source, *, adaptive):
         restored = time.time()
         assert require_audit(project).total.statuses.keys() == {"succeeded"}
         calls = reshape()
-    usual = _items_between(calls, began + 2, began + 5) / 3
+    usual = items_between(calls, began + 2, began + 5) / 3
     back = (
-        t / 10 for t in range(300) if _items_between(calls, restored + t / 10, restored + t / 10 + 1) >= 0.9 * usual
+        t / 10 for t in range(300) if items_between(calls, restored + t / 10, restored + t / 10 + 1) >= 0.9 * usual
     )
     return {
         "refused": sum(status != 200 for *_, status in calls),
-        "items_in_brownout": _items_between(calls, restored - 20, restored),
+        "items_in_brownout": items_between(calls, restored - 20, restored),
         "seconds_to_90_percent": next(back, 30.0),
         "memory_growth": growth,
     }

@@ -9,6 +9,8 @@ from collections import deque
 from aiohttp import web
 from msgspec import Raw, Struct, json
 
+_VECTOR = Raw(json.encode([random.Random(n).gauss(0, 0.05) for n in range(384)]))
+
 
 class Shape(Struct):
     slots: int = 16
@@ -17,8 +19,14 @@ class Shape(Struct):
     fixed: float = 0.05
     per_item: float = 0.0005
     per_weight: float = 0.0
+    per_item_squared: float = 0.0
+    cliff: int = 100_000
+    """In a call with more items, each takes five times as long."""
     slow_share: float = 0.0
     """Of the calls, which take 20 times as long."""
+
+    def seconds(self, items):
+        return self.fixed + self.per_item * items * (5 if items > self.cliff else 1) + self.per_item_squared * items**2
 
 
 class _Item(Struct):
@@ -28,6 +36,10 @@ class _Item(Struct):
 
 class _Request(Struct):
     items: list[_Item]
+
+
+def _reply(value):
+    return web.Response(body=json.encode(value), content_type="application/json")
 
 
 class Destination:
@@ -48,7 +60,7 @@ class Destination:
         self._waiting.append(turn)
         self._admit()
         await turn
-        seconds = shape.fixed + shape.per_item * len(items)
+        seconds = shape.seconds(len(items))
         if shape.per_weight:
             seconds += shape.per_weight * sum(json.decode(item.payload)["tokens"] for item in items)
         began_at = time.time()
@@ -57,12 +69,22 @@ class Destination:
         self._admit()
         self.calls.append((began_at, time.time(), len(items), 200))
         results = [{"id": item.id, "status": "succeeded"} for item in items]
-        return web.Response(body=json.encode({"results": results}), content_type="application/json")
+        return _reply({"results": results})
+
+    async def embeddings(self, request):
+        """This and `chat` answer at once, whatever the shape."""
+        texts = json.decode(await request.read())["input"]
+        return _reply({"data": [{"embedding": _VECTOR}] * len(texts)})
+
+    async def chat(self, request):
+        items = json.decode(json.decode(await request.read())["messages"][-1]["content"])
+        message = {"content": json.encode(dict.fromkeys(items, True)).decode()}
+        return _reply({"choices": [{"message": message, "finish_reason": "stop"}]})
 
     async def reshape(self, request):
         self.shape = json.decode(await request.read(), type=Shape)
         self._admit()
-        return web.Response(body=json.encode(self.calls))
+        return _reply(self.calls)
 
     def _admit(self):
         while self._waiting and self._busy < self.shape.slots:
@@ -73,4 +95,6 @@ class Destination:
 if __name__ == "__main__":
     destination, app = Destination(), web.Application(client_max_size=2**24)
     app.add_routes([web.post("/batch", destination.batch), web.post("/shape", destination.reshape)])
+    app.add_routes([web.post("/v1/embeddings", destination.embeddings)])
+    app.add_routes([web.post("/v1/chat/completions", destination.chat)])
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, backlog=1024)

@@ -8,11 +8,11 @@ PEER_SECONDS = 5
 """Peers are timed for this long once they are under way, if they have not finished by then."""
 
 
-def run_batchgate(rig, source, total, *, idempotent=False):
-    with rig.project(f"{NO_OP}idempotent = {str(idempotent).lower()}", source) as project:
+def run_batchgate(rig, source, total, topology=NO_OP):
+    with rig.project(topology, source) as project:
         worker = project.start("run", "--instance", "a")
         figures = throughput(source, worker, project.names.outcomes, total)
-        assert require_audit(project).outcomes == total
+        assert require_audit(project).total.statuses == {"succeeded": total}
         return figures
 
 
@@ -26,8 +26,8 @@ def engine(rig, repeats):
                     with rig.peer(peer, source) as (process, topic):
                         results[peer] = throughput(source, process, topic, ITEMS, PEER_SECONDS)
                 baselines = {name: figures["items_per_s"] for name, figures in results.items()}
-                for name, idempotent in (("batchgate", False), ("batchgate_idempotent", True)):
-                    results[name] = figures = run_batchgate(rig, source, ITEMS, idempotent=idempotent)
+                for name, topology in (("batchgate", NO_OP), ("batchgate_idempotent", f"{NO_OP}idempotent = true")):
+                    results[name] = figures = run_batchgate(rig, source, ITEMS, topology)
                     figures["over_fastest_python_peer"] = figures["items_per_s"] / max(map(baselines.get, PYTHON_PEERS))
                     for other in baselines.keys() & {"faust", "kafka_streams", "bare_copy"}:
                         figures[f"over_{other}"] = figures["items_per_s"] / baselines[other]

@@ -29,7 +29,16 @@ from tests.support.waiting import wait_until
 ROOT = Path(__file__).parents[1]
 PAYLOAD = Raw(json.encode({"customer": "c-123456", "amount": 1234.5, "text": "lorem ipsum " * 14 + "lorem"}))
 """With its id, an item of 250 B."""
+_MOST_QUEUED_BYTES = 12_000_000
 NO_OP = '[destination]\nkind = "python"\nhandler = "bench.handlers:nothing"\n'
+
+
+def item_id(number):
+    return f"item-{number:08}"
+
+
+def plain_item(number):
+    return Item(item_id(number), PAYLOAD)
 
 
 def percentile(values, share):
@@ -68,9 +77,9 @@ class Rig(ExitStack):
             project.close()
 
     @contextmanager
-    def preloaded(self, count, *, tenants=64, partitions=8, form="json"):
+    def preloaded(self, count, *, tenants=64, partitions=8, form="json", item=plain_item):
         with self.project(f'{NO_OP}[source]\nformat = "{form}"\npartitions = {partitions}') as project:
-            preload(project, count, tenants)
+            preload(project, count, tenants, item=item)
             yield project
 
     @contextmanager
@@ -115,13 +124,17 @@ def http(port, extra=""):
     return f'[destination]\nkind = "http"\nurl = "http://127.0.0.1:{port}/batch"\n{extra}\n'
 
 
-def preload(project, count, tenants, prefix="tenant"):
+def preload(project, count, tenants, prefix="tenant", item=plain_item):
     keys, form = [f"{prefix}-{number}".encode() for number in range(tenants)], project.topology.source.format
     producer, topic = clients.producer(project.topology, {"linger.ms": 50}), project.names.items
+    queued = 0
     for number in range(count):
-        producer.produce(topic, encode_item(Item(f"item-{number:08}", PAYLOAD), form), keys[number % tenants])
-        if number % 50_000 == 0:
+        value = encode_item(item(number), form)
+        producer.produce(topic, value, keys[number % tenants])
+        queued += len(value)
+        if queued > _MOST_QUEUED_BYTES:
             producer.flush()
+            queued = 0
     assert producer.flush(60) == 0
 
 
