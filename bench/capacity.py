@@ -65,9 +65,7 @@ def _brown_out(rig, source, *, adaptive):
         assert require_audit(project).total.statuses.keys() == {"succeeded"}
         calls = reshape()
     usual = items_between(calls, began + 2, began + 5) / 3
-    back = (
-        t / 10 for t in range(300) if items_between(calls, restored + t / 10, restored + t / 10 + 1) >= 0.9 * usual
-    )
+    back = (t / 10 for t in range(300) if items_between(calls, restored + t / 10, restored + t / 10 + 1) >= 0.9 * usual)
     return {
         "refused": sum(status != 200 for *_, status in calls),
         "items_in_brownout": items_between(calls, restored - 20, restored),

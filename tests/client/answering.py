@@ -23,7 +23,9 @@ def answer(project, entries, status="succeeded", commit=True):
     for entry in entries:
         entry.status, entry.result = status, entry.item.payload or None
         partition = entry.record.partition()
-        ((value, headers),) = encoder.encode(Settled(entry.tenant, "default", "light", None, partition, 0, 0, [entry]))
-        producer.produce(project.names.outcomes, value, entry.tenant, partition, headers=headers)
+        encoded = encoder.encode(Settled(entry.tenant, "default", "light", None, partition, 0, 0, [entry]))
+        producer.produce(
+            project.names.outcomes, encoded.values[0], entry.tenant, partition, headers=encoded.headers.get(0)
+        )
     producer.flush(90)
     (producer.commit_transaction if commit else producer.abort_transaction)(90)

@@ -52,7 +52,7 @@ def settled(*entries):
 
 
 def outcome_values(toml, *entries):
-    return [value for value, _ in OutcomeEncoder(topology(toml)).encode(settled(*entries))]
+    return OutcomeEncoder(topology(toml)).encode(settled(*entries)).values
 
 
 def outcomes(toml, *entries):

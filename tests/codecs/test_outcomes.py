@@ -125,7 +125,7 @@ def test_named_fields_and_parts_of_the_payload_are_carried(format):
 def test_only_the_trace_context_passes_to_the_outcome():
     trace = [("traceparent", b"00-ab-cd-01"), ("tracestate", b"k=v")]
     entries = [entry_of(headers=[("authorization", b"secret"), *trace]), entry_of(headers=[("x", b"")]), entry_of()]
-    assert [headers for _, headers in OutcomeEncoder(topology()).encode(settled(*entries))] == [trace, None, None]
+    assert OutcomeEncoder(topology()).encode(settled(*entries)).headers == {0: trace}
 
 
 @each_format

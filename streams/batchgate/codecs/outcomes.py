@@ -10,7 +10,7 @@ from batchgate.codecs.framing import open_registry, values_in
 from batchgate.codecs.headers import Headers, trace_headers
 from batchgate.codecs.problems import JSON_PROBLEMS, bad_json
 from batchgate.core.entry import Record
-from batchgate.core.work import Settled
+from batchgate.core.work import Encoded, Settled
 from batchgate.kafka.clients import MAX_RECORD_BYTES
 from batchgate.records.item import NO_PAYLOAD
 from batchgate.records.outcome import Outcome, Source
@@ -44,8 +44,7 @@ class OutcomeEncoder:
         """
         settled.encoded, settled.entries = self.encode(settled), []
 
-    def encode(self, settled: Settled) -> list[tuple[bytes, Headers | None]]:
-        """A value and headers for each entry, in order."""
+    def encode(self, settled: Settled) -> Encoded:
         if settled.encoded is not None:
             return settled.encoded
         self.prepare()
@@ -73,26 +72,22 @@ class OutcomeEncoder:
         )
         write = self._writer(outcome)
         carry = self._carry
-        records: list[tuple[bytes, Headers | None]] = []
+        values: list[bytes] = []
+        traces: dict[int, Headers] = {}
         for entry in settled.entries:
             item = entry.item
             outcome.id = item.id or None
             source.offset = entry.offset
-            # Setting a field of a `Struct` costs five times as much as comparing it, and neighbours mostly agree.
-            if entry.result is not outcome.result:
-                outcome.result = entry.result
-            if item.version is not outcome.version:
-                outcome.version = item.version
-            if entry.weight is not outcome.weight or entry.cost is not outcome.cost:
-                outcome.weight, outcome.cost = entry.weight, entry.cost
-            if entry.status is not outcome.status or entry.error is not outcome.error:
-                outcome.status, outcome.error = entry.status, entry.error
-            if entry.attempts is not outcome.attempts or entry.in_doubt is not outcome.in_doubt:
-                outcome.attempts, outcome.in_doubt = entry.attempts, entry.in_doubt
-            if entry.deadline_met is not outcome.deadline_met:
-                outcome.deadline_met = entry.deadline_met
-            if entry.origin is not None or outcome.redrive:
-                outcome.redrive = entry.redrive
+            outcome.version = item.version
+            outcome.status = entry.status
+            outcome.result = entry.result
+            outcome.error = entry.error
+            outcome.attempts = entry.attempts
+            outcome.deadline_met = entry.deadline_met
+            outcome.weight = entry.weight
+            outcome.cost = entry.cost
+            outcome.redrive = 0 if entry.origin is None else entry.origin.redrive
+            outcome.in_doubt = entry.in_doubt
             try:
                 if carry is not None:
                     carry.apply(item, outcome)
@@ -103,9 +98,10 @@ class OutcomeEncoder:
                     value.decode()
             except Exception:
                 value = _reduced(outcome, write)
-            headers = entry.record.headers()
-            records.append((value, trace_headers(headers) if headers else None))
-        return records
+            if (headers := entry.record.headers()) and (trace := trace_headers(headers)):
+                traces[len(values)] = trace
+            values.append(value)
+        return Encoded(values, traces)
 
     def _writer(self, first: Outcome) -> Callable[[Outcome], bytes]:
         frame = self._frame

@@ -1,5 +1,6 @@
 """Decides when to commit, and takes the snapshot that one transaction writes."""
 
+from collections.abc import Collection
 from heapq import nlargest
 
 from msgspec import Struct
@@ -44,14 +45,13 @@ class Commits:
     def is_overdue(self) -> bool:
         return self._under_way is not None and self._context.now - self._under_way.began_at > _OVERDUE_AFTER
 
-    def plan(self, partitions: list[Partition]) -> None:
+    def plan(self, partitions: Collection[Partition], last_ones: list[Partition]) -> None:
+        """The `last_ones` are being handed over, and have no call under way."""
         if self._under_way is not None or not partitions:
             return
         context, flights = self._context, self._dispatcher.awaiting_commit
         now = context.now
-        last_ones = [partition for partition in partitions if not partition.active and not partition.flights]
-        due = min(min(partition.commit_by, partition.status_due) for partition in partitions)
-        if not flights and not last_ones and (due := max(due, self._gather_until)) > now:
+        if not flights and not last_ones and (due := max(context.commit_due, self._gather_until)) > now:
             context.wake_by(due)
             return
         # What is due soon goes too, so that idle partitions share one transaction.
@@ -61,11 +61,13 @@ class Commits:
         batches = sum(len(partition.writes.events) for partition in chosen)
         self._gather_until = now + _BUSY_INTERVAL * min(1, batches / _BUSY_BATCHES)
         context.work.commit = [self._snapshot(partition, clean=partition in last_ones) for partition in chosen]
+        context.commit_due = min([p.commit_by if p.commit_by < p.status_due else p.status_due for p in partitions])
         if not chosen:
+            context.wake_by(context.commit_due)
             self.landed()
 
-    def landed(self) -> list[Partition]:
-        """Returns the partitions that may now be handed over."""
+    def landed(self) -> tuple[list[Partition], list[Partition]]:
+        """Returns the partitions that it held, and those of them that may now be handed over."""
         commit, context = self._under_way, self._context
         assert commit is not None, "no commit is under way"
         self._under_way = None
@@ -77,7 +79,7 @@ class Commits:
                 partition.memory_in_commit = 0
                 partition.lease_until = commit.began_at + self._lease + min(context.commit_time, self._lease)
         self._dispatcher.intents_committed(commit.flights)
-        return [partition for partition in commit.last_ones if partition.owned]
+        return commit.partitions, [partition for partition in commit.last_ones if partition.owned]
 
     def _snapshot(self, partition: Partition, *, clean: bool) -> Writes:
         context, progress = self._context, partition.progress

@@ -1,5 +1,6 @@
 """What every part of the core shares."""
 
+from math import inf
 from random import Random
 from typing import Literal
 
@@ -28,6 +29,10 @@ class Context:
         self.memory_limit = self.topology.backpressure.memory // 2
         """The part of the memory budget for entries. Kafka's queues and remembered ids have the rest."""
         self.memory_held = 0
+        self.input_withheld_at = -inf
+        """When the shell last held input back with no pause."""
+        self.commit_due = inf
+        """No partition needs a commit before then."""
         self.commit_time = 0.02
         """How long a transaction has lately taken."""
 

@@ -58,12 +58,14 @@ class Engine:
         context = self.context = Context(policy, worker, seed)
         self.routes, self.classes = build_routes(context, traits)
         self.partitions: dict[int, Partition] = {}
+        self._watched: dict[Partition, None] = {}
+        """Those that the next step must look at. Its cost does not grow with the others."""
         scheduler, settlement = Scheduler(context), Settlement(context)
         release = Release(context, scheduler, settlement)
         self._readiness = Readiness(context, scheduler, settlement, release)
         parts = (scheduler, settlement, release, self._readiness)
         self._settlement = settlement
-        self.intake = Intake(context, self.classes, Admission(context, self.classes, parts))
+        self.intake = Intake(context, self.classes, Admission(context, self.classes, parts), self.partitions.values())
         self._dispatcher = Dispatcher(context, self.routes, scheduler, release)
         self._calls = Calls(context, self._dispatcher, Results(context, self._dispatcher, release), settlement)
         self._commands = Commands(context, self._dispatcher, parts)
@@ -78,6 +80,7 @@ class Engine:
         if resumption is None:
             return None
         partition = self.partitions[assignment.partition] = Partition(self.context, assignment, resumption.progress)
+        self._watched[partition] = None
         if resumption.replaying:
             for table in (partition.blocked, partition.stopped, partition.wishes):
                 table.clear()
@@ -97,6 +100,7 @@ class Engine:
                 self.context.work.released.append(number)
             elif partition.active:
                 partition.active = False
+                self._watched[partition] = None
                 self._dispatcher.withdraw_all_of(partition)
                 self.context.alarms.set(partition, now + drain, partial(self._stop_waiting, partition), partition)
 
@@ -107,6 +111,7 @@ class Engine:
         for number in numbers:
             if partition := self.partitions.pop(number, None):
                 partition.owned = partition.active = False
+                self._watched.pop(partition, None)
                 self._dispatcher.withdraw_all_of(partition)
                 self.context.alarms.cancel_all_of(partition)
                 self.context.memory_held -= partition.memory_held
@@ -121,6 +126,8 @@ class Engine:
             if self.context.topology.backpressure.max_intake:
                 self._pace.bytes_in += sum([entry.footprint for entry in entries])
             self.intake.arrived(partition, entries, position)
+            if partition.parking:
+                self._watched[partition] = None
             partition.at_end = at_end
             if at_end:
                 partition.last_at_end = now
@@ -144,6 +151,7 @@ class Engine:
                 if offset >= partition.progress.control_position:
                     self._commands.carry_out(partition, offset, command)
                     partition.changed()
+            self._watched[partition] = None
             partition.progress.control_position = max(position, partition.progress.control_position)
 
     def call_ended(self, batch: Batch, reply: Reply, now: float) -> Settled | None:
@@ -155,7 +163,9 @@ class Engine:
 
     def committed(self, now: float) -> None:
         self.context.now = now
-        released = [partition.number for partition in self._commits.landed()]
+        written, last_ones = self._commits.landed()
+        self._watched |= {partition: None for partition in written if partition.owned}
+        released = [partition.number for partition in last_ones]
         self.lose(released, now)
         self.context.work.released += released
 
@@ -173,8 +183,10 @@ class Engine:
     @property
     def has_enough_input(self) -> bool:
         """This worker's own speed is the limit, not the destination's. Reading ahead would only read records twice."""
+        if self._pace.ended_per_second <= _BRISK:
+            return False
         fast = [route for route in self.routes.values() if route.top_speed > _AS_FAST_AS_READING]
-        if not fast or self._pace.ended_per_second <= _BRISK:
+        if not fast:
             return False
         # The fewer entries are held, the more of them stay in the processor's cache.
         stocked = self.context.memory_held > self.context.memory_limit / 12 or self.intake.parked > 0
@@ -199,13 +211,15 @@ class Engine:
             self._readiness.follow_up()
         self._dispatcher.dispatch()
         self._readiness.follow_up()
-        partitions = list(self.partitions.values())
-        self.intake.reckon(partitions)
-        for partition in partitions:
-            if partition.parking or partition.recovering or partition.redrives:
-                self.intake.plan_fetch(partition)
-        self.pauses.update(partitions, withheld=self.has_enough_input)
-        self._commits.plan(partitions)
+        partitions, watched = self.partitions.values(), self._watched
+        if wanting := [partition for partition in watched if partition.has_records_to_fetch]:
+            self.intake.plan_fetches(wanting)
+        self.pauses.update(partitions, watched)
+        if self.has_enough_input:
+            context.input_withheld_at = now
+        leaving = [partition for partition in watched if not partition.active]
+        self._commits.plan(partitions, [partition for partition in leaving if not partition.flights])
+        self._watched = dict.fromkeys(wanting + leaving)
         measured = self._pace.update(now, self._settlement.count, held_up=self._commits.is_overdue)
         if measured and (most := context.topology.backpressure.max_intake):
             self.press("intake", 1 - most / max(most, self._pace.bytes_per_second), now)

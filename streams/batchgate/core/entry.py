@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from batchgate.records.item import Item
 from batchgate.records.origin import Origin
+from batchgate.records.speed import quickly_set
 from batchgate.records.status import Error, Status
 
 if TYPE_CHECKING:
@@ -41,7 +42,10 @@ UNREADABLE = Item(id="")
 """Stands in for a record that gave no id. Its outcome's id is null."""
 
 
+@quickly_set
 class Entry(Struct, eq=False):
+    """Entries form cycles with their windows. The collector tracks each from the start, since `stage` is an object."""
+
     # Set by the decoder.
     record: Record
     tenant: str

@@ -1,5 +1,6 @@
 """Decides which records are held in memory now, which are parked, and which to read again."""
 
+from collections.abc import Collection
 from itertools import islice
 from math import inf
 from typing import Literal
@@ -27,8 +28,12 @@ _PARKED_COMMIT_DELAY = 1.0
 
 
 class Intake:
-    def __init__(self, context: Context, classes: dict[str, ItemClass], admission: Admission) -> None:
+    def __init__(
+        self, context: Context, classes: dict[str, ItemClass], admission: Admission, partitions: Collection[Partition]
+    ) -> None:
+        """`partitions` is a live view of those that the worker owns."""
         self._context = context
+        self._partitions = partitions
         self._classes = classes
         self._admission = admission
         self._parks = context.topology.schedule.policy != "fifo"
@@ -36,22 +41,12 @@ class Intake:
         """While less than this is held in all, nobody is parked."""
         batch = context.topology.batch
         self._two_batches = (2 * batch.max_items, 2 * batch.max_bytes)
-        self.share = float(self._plenty)
-        """The bytes that one tenant may hold. `reckon` keeps it current."""
-        self._refill_share = self.share
+        self._refill_share = float(self._plenty)
         self.parked = 0
         self._fetch_bytes = self._plenty // 4
         self._fetch_count = min(_MOST_FETCHED, self._fetch_bytes // ENTRY_OVERHEAD + 1)
         self._promised = 0
         """The bytes that the fetches under way may bring."""
-
-    def reckon(self, partitions: list[Partition]) -> None:
-        limit = self._context.memory_limit
-        tenants = sum(len(partition.tenants) for partition in partitions)
-        crowded = sum(len(partition.parking) for partition in partitions)
-        self._promised = 2 * self._fetch_bytes * sum(partition.fetch is not None for partition in partitions)
-        self.share = min(self._plenty, limit / 2 / max(1, tenants))
-        self._refill_share = max(self.share, self._plenty / max(1, crowded))
 
     def arrived(self, partition: Partition, entries: list[Entry], position: int) -> None:
         progress = partition.progress
@@ -59,11 +54,22 @@ class Intake:
             entries = [entry for entry in entries if entry.ticket >= progress.position]
         if position > progress.position:
             progress.position = position
-            progress.unfinished.update([entry.ticket for entry in entries])
+            if entries and entries[-1].ticket - entries[0].ticket == len(entries) - 1:
+                progress.unfinished.add_range(entries[0].ticket, entries[-1].ticket + 1)
+            else:
+                progress.unfinished.update([entry.ticket for entry in entries])
             partition.changed(_PARKED_COMMIT_DELAY)
             self._take_in(partition, entries)
 
-    def plan_fetch(self, partition: Partition) -> None:
+    def plan_fetches(self, wanting: list[Partition]) -> None:
+        """Takes all the partitions that have records to read again."""
+        crowded = sum([len(partition.parking) for partition in wanting])
+        self._promised = 2 * self._fetch_bytes * sum([partition.fetch is not None for partition in wanting])
+        self._refill_share = max(self._share(), self._plenty / max(1, crowded))
+        for partition in wanting:
+            self._plan_fetch(partition)
+
+    def _plan_fetch(self, partition: Partition) -> None:
         """At most one fetch at a time, so that a tenant's records are admitted in log order."""
         if partition.fetch is not None or not partition.active:
             return
@@ -118,9 +124,14 @@ class Intake:
     def _read_ahead(self) -> int:
         return self._context.topology.backpressure.read_ahead
 
+    def _share(self) -> float:
+        """The bytes that one tenant may hold."""
+        tenants = sum([len(partition.tenants) for partition in self._partitions])
+        return min(self._plenty, self._context.memory_limit / 2 / max(1, tenants))
+
     def _take_in(self, partition: Partition, entries: list[Entry]) -> None:
         tenants, admit = partition.tenants, self._admission.admit
-        share = self.share if self._context.memory_held > self._plenty else self._plenty
+        share = self._share() if self._context.memory_held > self._plenty else self._plenty
         held = 0
         for entry in entries:
             tenant = tenants.get(entry.tenant) or partition.tenant(entry.tenant)

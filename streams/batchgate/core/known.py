@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable
+from itertools import chain
 
 from batchgate.records.state import KnownPage, encode_state, state_key
 
@@ -48,6 +49,10 @@ class KnownIds:
     def remember(self, key: int, digest: int, *, succeeded: bool) -> None:
         value = self.current[key] = digest if succeeded else digest | NOT_SUCCEEDED
         self.unwritten += (key, value)
+
+    def remember_successes(self, digests: dict[int, int]) -> None:
+        self.current.update(digests)
+        self.unwritten += chain.from_iterable(digests.items())
 
     def write(self, state: dict[str, bytes | None], now: float) -> None:
         for start in range(0, len(self.unwritten), _MAX_WORDS_IN_PAGE):

@@ -118,11 +118,12 @@ class Partition:
         self.memory_in_writes = 0
         self.memory_in_commit = 0
         """Held by entries that have ended or been diverted, until the transaction that says so has landed."""
-        self.commit_by = context.now
+        self.commit_by = inf
         self.lease_until = -inf
         """Until then, a commit has lately shown that this worker still owns the partition."""
         self.checkpoint_bytes = 0
         self.status_due = context.now
+        self.changed()
 
     def tenant(self, name: str) -> Tenant:
         tenant = self.tenants.get(name)
@@ -142,5 +143,11 @@ class Partition:
     def has_uncommitted_endings(self) -> bool:
         return bool(self.memory_in_writes or self.memory_in_commit)
 
+    @property
+    def has_records_to_fetch(self) -> bool:
+        return bool(self.parking or self.recovering or self.redrives)
+
     def changed(self, commit_within: float = 0.0) -> None:
-        self.commit_by = min(self.commit_by, self._context.now + commit_within)
+        context = self._context
+        if (at := context.now + commit_within) < self.commit_by:
+            self.commit_by, context.commit_due = at, min(at, context.commit_due)

@@ -101,7 +101,7 @@ class Patience:
         partition = tenant.partition
         if self._context.now < due:
             return None
-        reading = self._context.now - partition.reading_since >= _SETTLING_TIME
+        reading = self._context.now - max(partition.reading_since, self._context.input_withheld_at) >= _SETTLING_TIME
         if not has_come and (partition.last_at_end >= due or (partition.at_end and reading)):
             return error(code, f"{awaited} had not come after {self._max_wait:g} s, by the end of the log.")
         if tenant.idle == tenant.count and {"memory", "read_ahead", "checkpoint"} & set(partition.paused):

@@ -1,5 +1,6 @@
 """Decides when reading pauses. It resumes well below each limit, since a pause discards prefetched data."""
 
+from collections.abc import Iterable
 from math import inf
 
 from batchgate.core.context import Context
@@ -27,26 +28,24 @@ class Pauses:
         """By the shell, for troubles of its own."""
         self._slow_since: dict[Route, float] = {}
 
-    def update(self, partitions: list[Partition], *, withheld: bool) -> None:
-        """`withheld`: the shell is holding input back, with no pause."""
+    def update(self, partitions: Iterable[Partition], changed: Iterable[Partition]) -> None:
+        """Only the `changed` ones among the partitions can have new reasons of their own."""
         context = self._context
-        reasons = [*self._destination_reasons(), *sorted(self.imposed)]
+        reasons = self._destination_reasons() + sorted(self.imposed)
         if self._over("memory", context.memory_held, context.memory_limit):
             reasons.append("memory")
         if self._over("read_ahead", self._intake.parked, context.topology.backpressure.read_ahead):
             reasons.append("read_ahead")
-        for reason in reasons:
-            if reason not in self.reasons:
-                context.notice("paused", "warning", reason=reason)
-        for reason in self.reasons:
-            if reason not in reasons:
-                context.notice("resumed", reason=reason)
-        self.reasons = reasons
-        for partition in partitions:
+        if reasons != self.reasons:
+            for reason in reasons:
+                if reason not in self.reasons:
+                    context.notice("paused", "warning", reason=reason)
+            for reason in self.reasons:
+                if reason not in reasons:
+                    context.notice("resumed", reason=reason)
+            self.reasons, changed = reasons, partitions
+        for partition in changed:
             self._apply(partition)
-            if withheld and partition.reading_since != inf:
-                # The end of the log that was last seen is as stale as after a pause.
-                partition.reading_since = context.now
 
     def _over(self, reason: PauseReason, amount: float, limit: float) -> bool:
         return amount >= (_RESUME_AT * limit if reason in self.reasons else limit)
@@ -54,12 +53,14 @@ class Pauses:
     def _destination_reasons(self) -> list[PauseReason]:
         """One class's destination must not stop the others' work, so reading goes on while any takes calls."""
         troubles = [{self._trouble(route) for route in pool} for pool in self._pools]
-        if any(trouble == {None} for trouble in troubles):
+        if {None} in troubles:
             return []
         return sorted({reason for trouble in troubles for reason in trouble if reason is not None})
 
     def _trouble(self, route: Route) -> PauseReason | None:
         breaker, now = route.breaker, self._context.now
+        if not (route.ended_slow or self._slow_since or breaker.is_open or breaker.wait_until > now):
+            return None
         waiting = bool(route.ordinary or route.critical)
         if route.ended_slow and (waiting or route.flights):
             self._slow_since.setdefault(route, now)
@@ -89,6 +90,7 @@ class Pauses:
         if reasons != partition.paused:
             partition.paused = reasons
             partition.status_due = min(partition.status_due, self._context.now + 0.5)
+            self._context.commit_due = min(self._context.commit_due, partition.status_due)
         reading = partition.active and not reasons and not partition.recovering
         if reading != (partition.reading_since != inf):
             partition.reading_since = self._context.now if reading else inf

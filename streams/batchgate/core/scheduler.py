@@ -35,9 +35,10 @@ class Scheduler:
         window.weight += entry.weight
         if window.count == 1:
             self._open(window, entry)
-        if window.reason is None and (reason := window.limit_reached()):
-            self._close(window, reason)
-        elif window.reason is not None and len(window.plain) == 1:
+        if window.reason is None:
+            if reason := window.limit_reached():
+                self._close(window, reason)
+        elif len(window.plain) == 1:
             self._offer(window)
 
     def enqueue(self, group: list[Entry]) -> None:

@@ -38,16 +38,15 @@ class Settlement:
     def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> Settled:
         """Each entry's status, result and error are set already."""
         partition = window.tenant.partition
-        known, latest = partition.known, partition.latest
-        remembered, unwritten = known.current, known.unwritten
+        latest, digests = partition.latest, {}
         for entry in entries:
             if entry.tracked or entry.status != "succeeded":
                 self._conclude(partition, entry)
             else:
                 entry.stage = Stage.ENDED
                 del latest[entry.key]
-                remembered[entry.key] = entry.digest
-                unwritten += (entry.key, entry.digest)
+                digests[entry.key] = entry.digest
+        partition.known.remember_successes(digests)
         settled = self._settled(window, entries, batch_id)
         partition.writes.settled.append(settled)
         self._let_go(window, entries)

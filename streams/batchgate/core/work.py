@@ -37,6 +37,12 @@ class Batch(Struct, eq=False):
         return xxh3_128_hexdigest(json.encode((self.topic_id, self.tenant, item.id, item.version)))
 
 
+class Encoded(Struct):
+    values: list[bytes]
+    headers: dict[int, list[tuple[str, bytes | None]]]
+    """By the value's index, for those that have any."""
+
+
 class Settled(Struct):
     """Entries of one tenant and class that ended together. Each gets an outcome."""
 
@@ -50,8 +56,8 @@ class Settled(Struct):
     ended_at: int
     """Epoch milliseconds."""
     entries: list[Entry]
-    encoded: list[tuple[bytes, list[tuple[str, bytes | None]] | None]] | None = None
-    """Each outcome's value and headers, once the shell has put these in the entries' place."""
+    encoded: Encoded | None = None
+    """The outcomes, once the shell has put these in the entries' place."""
 
 
 class Copy(Struct):

@@ -30,7 +30,7 @@ BEGINNING: int = OFFSET_BEGINNING
 PATIENCE = 90.0
 """Seconds without progress. A dead writer's transaction stays open for 70 s at most, with Kafka's defaults."""
 
-_BATCH = 2000
+_BATCH = 500
 _POLL = 0.05
 _LOOKUP = 2.0
 _ADMIN_PATIENCE = 30.0

@@ -26,14 +26,16 @@ log = structlog.get_logger()
 
 
 class Shell:
-    def __init__(self, policy: LanePolicy, engine: Engine, metrics: Metrics) -> None:
+    def __init__(self, policy: LanePolicy, engine: Engine, *, observed: bool) -> None:
         self.policy = policy
         self.topology = policy.topology
         self.lane = policy.lane
         self.names = Names.of(policy.topology)
         self.input_topic = self.names.input(policy.lane)
         self.engine = engine
-        self.metrics = metrics
+        self.metrics = Metrics(policy)
+        self.observed = observed
+        """Whether anything can read the metrics."""
         self.encoder = OutcomeEncoder(policy.topology)
         source = self.topology.source
         self.uses_registry = bool(source.registry or self.topology.outcomes.registry_given(source))

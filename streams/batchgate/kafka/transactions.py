@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Timer
@@ -11,7 +11,8 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from msgspec import json
 
 from batchgate.codecs.copies import copy_headers, dead_letter
-from batchgate.core.work import Writes
+from batchgate.codecs.headers import Headers
+from batchgate.core.work import Encoded, Writes
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.membership import NAME_TAKEN
@@ -131,7 +132,8 @@ class Transactions:
         self._fenced_in_a_row = 0
         shell.metrics.series(TRANSACTIONS, "committed").inc()
         shell.metrics.series(TRANSACTION_TIME).observe(time.monotonic() - began_at)
-        shell.metrics.committed([writes for writes in self._commit if writes.partition in landed])
+        if shell.observed:
+            shell.metrics.committed([writes for writes in self._commit if writes.partition in landed])
 
     def _still_owned(self, commit: list[Writes]) -> list[Writes]:
         return [writes for writes in commit if self._shell.epochs.get(writes.partition) == writes.epoch]
@@ -146,36 +148,41 @@ class Transactions:
         for writes in commit:
             number = writes.partition
             for settled in writes.settled:
-                self._produce_all(names.outcomes, number, settled.tenant.encode(), shell.encoder.encode(settled))
+                self._produce_outcomes(number, settled.tenant.encode(), shell.encoder.encode(settled))
             for copy in writes.dead:
-                key, value, headers = dead_letter(copy, names.items)
-                self._produce_all(names.dead, number, key, [(value, headers)])
+                self._produce(names.dead, number, *dead_letter(copy, names.items))
             for copy in writes.diverted:
                 record = copy.entry.record
-                self._produce_all(names.heavy, number, record.key(), [(record.value(), copy_headers(copy))])
+                self._produce(names.heavy, number, record.key(), record.value(), copy_headers(copy))
             for tenant, receipt in writes.receipts:
-                self._produce_all(names.control, number, tenant.encode(), [(self._encode_json(receipt), None)])
+                self._produce(names.control, number, tenant.encode(), self._encode_json(receipt))
             for event in writes.events:
-                self._produce_all(names.batches, number, event.tenant.encode(), [(self._encode_json(event), None)])
+                self._produce(names.batches, number, event.tenant.encode(), self._encode_json(event))
             for name, state in writes.state.items():
-                self._produce_all(names.state, number, name.encode(), [(state, None)])
+                self._produce(names.state, number, name.encode(), state)
 
-    def _produce_all(
-        self, topic: str, partition: int, key: bytes | None, records: Iterable[tuple[bytes | None, object]]
+    def _produce_outcomes(self, partition: int, key: bytes, outcomes: Encoded) -> None:
+        produce, topic = self._producer.produce, self._shell.names.outcomes
+        if outcomes.headers:
+            for index, value in enumerate(outcomes.values):
+                self._produce(topic, partition, key, value, outcomes.headers.get(index))
+            return
+        for value in outcomes.values:
+            try:
+                produce(topic, value, key, partition)
+            except BufferError:
+                self._produce(topic, partition, key, value)
+
+    def _produce(
+        self, topic: str, partition: int, key: bytes | None, value: bytes | None, headers: Headers | None = None
     ) -> None:
         """A `produce` that raises does not spoil the transaction by itself, so no error here may be swallowed."""
-        produce = self._producer.produce
-        for value, headers in records:
-            while True:
-                try:
-                    if headers is None:
-                        produce(topic, value, key, partition)
-                    else:
-                        produce(topic, value, key, partition, headers=headers)  # type: ignore[arg-type]
-                    break
-                except BufferError:
-                    self._producer.poll(0.005)
-                    self._shell.rest(0)
+        while True:
+            try:
+                return self._producer.produce(topic, value, key, partition, headers=headers)  # type: ignore[arg-type]
+            except BufferError:
+                self._producer.poll(0.005)
+                self._shell.rest(0)
 
     def _abort(self, problem: KafkaError, *, needs_longer: bool) -> None:
         self._shell.metrics.series(TRANSACTIONS, "aborted").inc()

@@ -28,7 +28,6 @@ from batchgate.kafka.refetch import Refetcher
 from batchgate.kafka.shell import Shell, log
 from batchgate.kafka.transactions import Transactions
 from batchgate.kafka.watch import Watch
-from batchgate.observe.metrics import Metrics
 from batchgate.topology.policy import LanePolicy
 
 _LONGEST_SLEEP = 0.2
@@ -45,11 +44,10 @@ class Worker:
         # when it dies. So there the name is only a label.
         self._instance = instance if uses_classic_protocol(policy) else None
         self._name = instance or secrets.token_hex(6)
-        self._observed = observed
         self._destinations = {name: build_destination(policy.topology, route) for name, route in policy.routes.items()}
         traits = {name: destination.traits for name, destination in self._destinations.items()}
         self._engine = Engine(policy, traits, self._name, secrets.randbits(64), lease=session_timeout(policy) / 3)
-        self._shell = Shell(policy, self._engine, Metrics(policy))
+        self._shell = Shell(policy, self._engine, observed=observed)
         self._turned_at: float | None = None
         self._ready = False
         self._stop_by: float | None = None
@@ -108,7 +106,7 @@ class Worker:
         shell.spawn("topics", self._watch.watch_topics)
         if shell.topology.backpressure.lag:
             shell.spawn("lag", self._watch.watch_lag)
-        if self._observed:
+        if shell.observed:
             shell.spawn("backlog", self._watch.watch_backlog)
         parts = (self._recovery, self._transactions, self._input, self._refetcher, self._control, self._budget_log)
         threads = [shell.spawn("membership", self._join), shell.spawn("calls", self._caller.run)]
@@ -171,7 +169,7 @@ class Worker:
         if self._input.credit_owed and (not self._engine.has_enough_input or now > self._credit_granted_at + 0.2):
             self._input.grant_credit()
             self._credit_granted_at = now
-        if self._observed and now > self._sampled_at + _SAMPLE_INTERVAL:
+        if self._shell.observed and now > self._sampled_at + _SAMPLE_INTERVAL:
             self._sampled_at = now
             epochs = self._shell.epochs
             waiting = any(epochs.get(number) == epoch for number, epoch in self._awaiting_replay.items())

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, field
 
+from batchgate.records.speed import quickly_set
 from batchgate.records.status import Error, Lane, Status
 
 CARRIABLE = (
@@ -24,6 +25,7 @@ CARRIABLE = (
 ALWAYS_CARRIED = ("id", "version", "class", "weight")
 
 
+@quickly_set
 class Source(Struct, gc=False):
     """The record's place in the source topic, for heavy and redriven items too."""
 
@@ -32,6 +34,7 @@ class Source(Struct, gc=False):
     offset: int
 
 
+@quickly_set
 class Outcome(Struct, gc=False, omit_defaults=True):
     """What became of one item. There is exactly one for each source record, generation and redrive."""
 

@@ -101,7 +101,7 @@ class Broker:
         for part in writes:
             number = part.partition
             for settled in part.settled:
-                transaction.outcomes += [value for value, _ in self._encoder.encode(settled)]
+                transaction.outcomes += self._encoder.encode(settled).values
             if part.dead:
                 letters: list[Content] = [dead_letter(copy, self._source_topic) for copy in part.dead]
                 transaction.records.append((self.dead[number], letters))
