@@ -198,9 +198,11 @@ class Stopwatch:
     def wait(self):
         wait_until(lambda: len(self.latencies) == len(self.published), "every outcome", 300)
 
-    def warm_up(self, tenants):
+    def warm_up(self, tenants, partitions=None):
+        """With `partitions`, the tenants take them in turn."""
         for number, tenant in enumerate(tenants):
-            self.publish(tenant, {"id": f"warm-{number}", "payload": {"text": "", "tokens": 1}})
+            item = {"id": f"warm-{number}", "payload": {"text": "", "tokens": 1}}
+            self.publish(tenant, item, number % partitions if partitions else -1)
         self.wait()
         for record in (self.published, self.latencies, self.outcomes):
             record.clear()

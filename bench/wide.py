@@ -64,6 +64,7 @@ def features(rig, repeats):
 
 
 def _destinations(port, database):
+    postgres = f'[destination]\nkind = "postgres"\nurl = "{database.url}"\n'
     model = f'[destination]\nurl = "http://127.0.0.1:{port}/v1"\nmodel = "instant"\n'
     table = database.table("tenant text, id text, position bigint, document jsonb, PRIMARY KEY (tenant, id)")
     columns = '{ tenant = "tenant", id = "id", position = "position", document = "payload" }'
@@ -73,7 +74,7 @@ def _destinations(port, database):
         "http": http(port),
         "embeddings": f'{model}kind = "embeddings"\n',
         "chat": f'{model}kind = "chat"\ninstructions = "Is it urgent?"\nschema = {{ type = "boolean" }}\n',
-        "postgres": f'[destination]\nkind = "postgres"\nurl = "{database.url}"\ntable = "{table}"\ncolumns = {columns}\n',
+        "postgres": f'{postgres}table = "{table}"\ncolumns = {columns}\n',
     }
 
 

@@ -128,6 +128,27 @@ def test_each_format_arrives_whole(tmp_path):
     assert [each["rows"] for each in payloads("empty.csv", b"")] == [[]]
 
 
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(lines=st.lists(st.tuples(st.text('ab"\1é', max_size=8), st.sampled_from(["\n", "\r\n", "x\r"])), max_size=120))
+def test_a_segment_of_text_holds_as_many_whole_lines_as_fit(tmp_path_factory, lines):
+    recorder = Recorder(tmp_path_factory.mktemp("store"), segment=300)
+    lines = ["-" + "".join(parts) for parts in lines]
+    result = plain(recorder.take("a.txt", b"\xef\xbb\xbf" + "".join(lines).encode() + b"end"))
+    expected = [["", 1]]
+    for number, line in enumerate([*lines, "end"], 1):
+        if len('{"text":') + len(json.dumps(expected[-1][0] + line, ensure_ascii=False).encode()) - 1 > 300:
+            expected.append(["", number])
+        expected[-1][0] += line
+    assert [[each["text"], each["segment"]["first_row"]] for each in recorder.payloads] == expected
+    assert result["rows"] == len(lines) + 1
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_text_that_is_not_utf_8_is_refused_by_its_line(tmp_path, ending):
+    text = ending.join([b"fine"] * 6 + [b"caf\xe9"] + [b"fine"] * 5) + b"\n"
+    assert "Line 7 of the stored file is not UTF-8" in Recorder(tmp_path, segment=9000).take("a.txt", text).message
+
+
 def test_segments_are_labelled_and_a_repeat_keeps_its_key(recorder):
     _, second = step(recorder.call, file_batch(recorder.store, "a.csv", NUMBERS))
     step(recorder.call, second)

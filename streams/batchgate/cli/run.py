@@ -79,6 +79,9 @@ def command(
         # A child's parent has looked already, and a broker that is away while the child restarts must not end both.
         if parent is None:
             _verify(topology, stopping, patient=wait_for_broker)
+        if lane != "heavy":
+            # A thread back from the network waits this long for the interpreter, at every step of a transaction.
+            sys.setswitchinterval(0.001)
         if not stopping.is_set():
             _run(worker, heavy)
     except BatchgateError as problem:
@@ -123,8 +126,6 @@ def _run(worker: Worker, heavy: HeavyLane | None) -> None:
     # Entries are freed by their reference counts. Collecting as often as usual would walk them all for nothing.
     gc.freeze()
     gc.set_threshold(200_000)
-    # A thread that comes back from the network waits this long for the interpreter, at every step of a transaction.
-    sys.setswitchinterval(0.001)
     if heavy is None:
         worker.run()
         return

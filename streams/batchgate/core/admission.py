@@ -94,14 +94,15 @@ class Admission:
             return
         partition.latest[key] = entry
         if (
-            entry.size < window.surely_light_bytes
-            and entry.weight == item_class.weight < item_class.surely_light_weight
-            and entry.priority == item_class.priority
-            and entry.deadline is None
+            entry.size >= window.surely_light_bytes
+            or entry.weight >= item_class.surely_light_weight
+            or (traits.appraise is not None and len(item.payload) >= item_class.heavy_bytes)
         ):
+            self._release.release([entry])
+        elif entry.weight == item_class.weight and entry.priority == item_class.priority and entry.deadline is None:
             self._scheduler.enqueue_plain(window, entry)
         else:
-            self._release.release([entry])
+            self._scheduler.enqueue([entry])
 
     def _class_of(self, entry: Entry, name: str) -> ItemClass:
         item_class = self._classes.get(name)

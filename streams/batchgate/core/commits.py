@@ -17,9 +17,13 @@ from batchgate.records.events import Summary
 from batchgate.records.state import Checkpoint, PartitionStatus, encode_state, state_key
 
 STATUS_INTERVAL = 5.0
-_BUSY_INTERVAL = 0.02
-_BUSY_BATCHES = 8
-"""After a commit of so many batches, outcomes gather for that long, unless a call is waiting for its intent."""
+_STATUS_LEEWAY = 1.0
+_GATHERING_COMMITS = 3
+_LONGEST_GATHERING = 0.025
+"""After a commit of outcomes the next ones gather for as long as so many commits take, unless a call is waiting.
+
+Transactions that follow each other without a break cost the broker far more than the items in them.
+"""
 _TENANTS_IN_STATUS = 20
 _OVERDUE_AFTER = 0.25
 
@@ -54,14 +58,17 @@ class Commits:
         if not flights and not last_ones and (due := max(context.commit_due, self._gather_until)) > now:
             context.wake_by(due)
             return
-        # What is due soon goes too, so that idle partitions share one transaction.
-        chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= now + 1 or p in last_ones]
+        # Statuses share one transaction. They stay out of those that items wait for, unless there is no other.
+        busy = any(partition.commit_by <= now for partition in partitions)
+        horizon = now - _STATUS_LEEWAY if busy else now + _STATUS_LEEWAY
+        chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= horizon or p in last_ones]
         self._dispatcher.awaiting_commit = []
         self._under_way = _Commit(now, flights, chosen, last_ones)
-        batches = sum(len(partition.writes.events) for partition in chosen)
-        self._gather_until = now + _BUSY_INTERVAL * min(1, batches / _BUSY_BATCHES)
+        has_outcomes = any(partition.writes.events for partition in chosen)
+        self._gather_until = now + has_outcomes * min(_GATHERING_COMMITS * context.commit_time, _LONGEST_GATHERING)
         context.work.commit = [self._snapshot(partition, clean=partition in last_ones) for partition in chosen]
-        context.commit_due = min([p.commit_by if p.commit_by < p.status_due else p.status_due for p in partitions])
+        statuses_due = max(min([p.status_due for p in partitions]), now + 4 * context.commit_time)
+        context.commit_due = min(statuses_due, *[p.commit_by for p in partitions])
         if not chosen:
             context.wake_by(context.commit_due)
             self.landed()
@@ -102,7 +109,7 @@ class Commits:
         partition.checkpoint_bytes = len(checkpoint)
         writes.state[state_key(context.lane, Checkpoint)] = checkpoint
         writes.offset, writes.metadata = progress.lowest_unfinished, f"{METADATA_PREFIX}{progress.sequence}"
-        if partition.status_due <= context.now + 1 or clean:
+        if partition.status_due <= context.now + _STATUS_LEEWAY or clean:
             partition.status_due = context.now + STATUS_INTERVAL
             writes.state[state_key(context.lane, PartitionStatus)] = encode_state(self._status(partition))
             for key, wish in list(partition.wishes.rows.items()):

@@ -294,5 +294,6 @@ class Dispatcher:
         flight.number, flight.started_at = route.calls_started, now
         route.queue_time += 0.1 * (now - flight.closed_at - route.queue_time)
         route.usual_items += max(0.1, 1 / route.calls_started) * (len(flight.batch.entries) - route.usual_items)
-        route.usual_fill += 0.1 * (len(flight.batch.entries) / flight.window.item_class.max_items - route.usual_fill)
+        by_count = len(flight.batch.entries) / flight.window.item_class.max_items
+        route.usual_fill += 0.1 * ((1 if flight.cut.reason in {"bytes", "weight"} else by_count) - route.usual_fill)
         self._context.work.calls.append(flight.batch)

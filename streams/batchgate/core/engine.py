@@ -39,7 +39,7 @@ from batchgate.topology.policy import LanePolicy
 
 _BRISK = 6_000
 _AS_FAST_AS_READING = 50_000
-"""Both in items a second."""
+"""Both in small items a second."""
 _NEARLY_FULL = 0.9
 
 
@@ -125,6 +125,8 @@ class Engine:
         if (partition := self._partition(number, epoch, now)) and partition.active:
             if self.context.topology.backpressure.max_intake:
                 self._pace.bytes_in += sum([entry.footprint for entry in entries])
+            if entries:
+                self._pace.read(entries[-1].footprint)
             self.intake.arrived(partition, entries, position)
             if partition.parking:
                 self._watched[partition] = None
@@ -183,9 +185,10 @@ class Engine:
     @property
     def has_enough_input(self) -> bool:
         """This worker's own speed is the limit, not the destination's. Reading ahead would only read records twice."""
-        if self._pace.ended_per_second <= _BRISK:
+        cost = self._pace.reading_cost
+        if self._pace.ended_per_second * cost <= _BRISK:
             return False
-        fast = [route for route in self.routes.values() if route.top_speed > _AS_FAST_AS_READING]
+        fast = [route for route in self.routes.values() if route.top_speed * cost > _AS_FAST_AS_READING]
         if not fast:
             return False
         # The fewer entries are held, the more of them stay in the processor's cache.

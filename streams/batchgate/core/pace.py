@@ -1,5 +1,7 @@
 """How fast work comes in and goes out, lately."""
 
+_BYTES_LIKE_A_RECORD = 2500
+"""Reading so many takes as long as all else about reading one record."""
 _INTERVAL = 0.25
 _HALF_LIFE = 0.5
 _ASSUMED_AT_FIRST = 1e6
@@ -8,10 +10,16 @@ _ASSUMED_AT_FIRST = 1e6
 class Pace:
     def __init__(self) -> None:
         self.bytes_in = 0
+        self.reading_cost = 1.0
+        """Of one recent record, where a small one's is 1."""
         self.bytes_per_second = 0.0
         self.ended_per_second = _ASSUMED_AT_FIRST
         """It rises at once and fades slowly."""
         self._since, self._ended = 0.0, 0
+
+    def read(self, footprint: int) -> None:
+        """Takes a sample of the records."""
+        self.reading_cost += 0.2 * (1 + footprint // _BYTES_LIKE_A_RECORD - self.reading_cost)
 
     def restart(self, now: float, ended: int) -> None:
         """New partitions get the benefit of the doubt until their first items have had time to end."""

@@ -220,6 +220,8 @@ class Readiness:
         unit = unit_of(entry)
         if entry.stage is not Stage.WAITING or (unit is not None and not unit.complete):
             return
+        if unit is None and not any(blockers(entry)):
+            return
         if any(any(blockers(member)) for member in companions(entry)):
             cycle = find_cycle(entry)
             names = ", ".join(repr(member.item.id) for member in cycle[:20])
@@ -258,9 +260,14 @@ class Readiness:
         return ordering.order_stopped(stop) if stop else None
 
     def _unlink(self, partition: Partition, entry: Entry) -> None:
-        item, links = entry.item, links_of(entry)
+        item = entry.item
         if item.version is not None and partition.versions.get(key := version_key(entry.key, item.version)) is entry:
             del partition.versions[key]
+        if entry.links is None and item.order_key is None:
+            if partition.latest.get(entry.key) is entry:
+                del partition.latest[entry.key]
+            return
+        links = links_of(entry)
         successor = links.later[REVISIONS] or links.earlier[REVISIONS]
         freed = [remove_from_chain(entry, REVISIONS, partition.latest, entry.key)]
         order = None if item.order_key is None else name_key(window_of(entry).tenant.seed, item.order_key)

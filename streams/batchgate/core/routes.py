@@ -50,7 +50,7 @@ class Route:
         self.queue_time = 0.0
         self.usual_items = 1.0
         self.usual_fill = 0.0
-        """Lately, the share of their class's `max_items` that batches have held."""
+        """How full batches have lately been, from 0 to 1."""
         self.ended_slow = False
         """A call has just ended while the destination is slow."""
         self.uses_intents = not self.settings.idempotent

@@ -183,8 +183,10 @@ class Scheduler:
             self._mind_deadlines(window, group)
 
     def _mind_deadlines(self, window: Window, entries: list[Entry]) -> None:
-        now = self._context.now
-        deadline = min([due for entry in entries if (due := effective_deadline(entry)) > now], default=inf)
+        now, deadline = self._context.now, inf
+        for entry in entries:
+            if now < (due := effective_deadline(entry)) < deadline:
+                deadline = due
         if deadline == inf or window.reason is not None or self.scorer.is_fifo:
             return
         route = window.item_class.route

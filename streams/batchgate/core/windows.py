@@ -106,13 +106,15 @@ class Window:
         """Puts the entry in the heap, in place of any element that it had."""
         entry.place = next(_places)
         ratio = self.item_class.weight_ratio
-        head_start = max(scorer.head_start(member, ratio, late=late) for member in companions(entry))
+        head_start = max([scorer.head_start(member, ratio, late=late) for member in companions(entry)])
         heappush(self.ranked, (entry.arrived - head_start, entry.place, late, entry))
 
     def add(self, group: list[Entry], scorer: Scorer) -> None:
-        self._tally(group, 1)
         for entry in group:
             entry.stage = Stage.QUEUED
+            self.count += 1
+            self.bytes += entry.size
+            self.weight += entry.weight
         self.rank(group[0], scorer)
 
     def remove(self, group: list[Entry]) -> None:
@@ -122,7 +124,7 @@ class Window:
                 if not cut.entries:
                     self.precut.remove(cut)
                 return
-        self._tally(group, -1)
+        self._deduct(group)
         group[0].place = -1
         self.mark_stale()
 
@@ -178,18 +180,18 @@ class Window:
                 else:
                     plain.popleft()
                 entries += group
-        self._tally(entries, -1)
+        self._deduct(entries)
         return Cut(entries, "count" if len(entries) >= max_items else reason)
 
     def cut_newest(self) -> Cut:
         entry = self.plain.pop()
-        self._tally([entry], -1)
+        self._deduct([entry])
         return Cut([entry], "probe")
 
-    def _tally(self, entries: list[Entry], sign: int) -> None:
-        self.count += sign * len(entries)
+    def _deduct(self, entries: list[Entry]) -> None:
+        self.count -= len(entries)
         if self.count:
-            self.bytes += sign * sum([entry.size for entry in entries])
-            self.weight += sign * sum([entry.weight for entry in entries])
+            self.bytes -= sum([entry.size for entry in entries])
+            self.weight -= sum([entry.weight for entry in entries])
         else:
             self.bytes, self.weight = 0, 0.0

@@ -60,7 +60,7 @@ class StoredPayloads(Destination):
         await self.inner.close()
 
     async def _call(self, batch: Batch, call: Call) -> Reply:
-        if batch.lane == "heavy" and any(entry.item.ref is not None for entry in batch.entries):
+        if any(entry.item.ref is not None for entry in batch.entries):
             reply = await self._call_with_segments(batch, call)
         else:
             reply = await call(batch)

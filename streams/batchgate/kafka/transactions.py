@@ -142,9 +142,6 @@ class Transactions:
         shell, producer, names = self._shell, self._producer, self._shell.names
         offsets = [TopicPartition(shell.input_topic, w.partition, w.offset, w.metadata) for w in commit]
         producer.begin_transaction()
-        # The offsets go first. They are the group's chance to refuse a stale owner, and once they are in, the next
-        # owner waits for this transaction to end before it reads the checkpoint.
-        self._steps.insist(lambda: producer.send_offsets_to_transaction(offsets, credentials, STEP_TIMEOUT))
         for writes in commit:
             number = writes.partition
             for settled in writes.settled:
@@ -160,6 +157,9 @@ class Transactions:
                 self._produce(names.batches, number, event.tenant.encode(), self._encode_json(event))
             for name, state in writes.state.items():
                 self._produce(names.state, number, name.encode(), state)
+        # The offsets are the group's chance to refuse a stale owner, and once they are in, the next owner waits for
+        # this transaction to end before it reads the checkpoint. They go last so that the records travel meanwhile.
+        self._steps.insist(lambda: producer.send_offsets_to_transaction(offsets, credentials, STEP_TIMEOUT))
 
     def _produce_outcomes(self, partition: int, key: bytes, outcomes: Encoded) -> None:
         produce, topic = self._producer.produce, self._shell.names.outcomes

@@ -24,6 +24,8 @@ _FORMATS: dict[str, Format] = {
     ".log": "text",
     ".md": "text",
 }
+_TEXT_OPENING = b'{"text":"'
+_LONGEST_ESCAPE = len(r"\u0000")
 _validator = json.Decoder(Raw)
 
 
@@ -73,7 +75,7 @@ def read_segment(store: Store, pinned: Pinned, cursor: Cursor) -> Segment:
         following = Cursor(cursor.segments + 1, end)
     else:
         lines, records = _records(store, pinned, cursor, kind)
-        opening, separator, closing = (b'{"text":"', b"", b'"') if kind == "text" else (b'{"rows":[', b",", b"]")
+        opening, separator, closing = (_TEXT_OPENING, b"", b'"') if kind == "text" else (b'{"rows":[', b",", b"]")
         body += opening
         offset, number, rows = lines.offset, lines.number, 0
         for record in records:
@@ -88,12 +90,13 @@ def read_segment(store: Store, pinned: Pinned, cursor: Cursor) -> Segment:
         else:
             offset = pinned.size
         body += closing
+        rows = number - cursor.lines if kind == "text" else rows
         following = Cursor(cursor.segments + 1, offset, number, cursor.rows + rows)
     last = following.offset == pinned.size
     label = Label(pinned.key, kind, cursor.segments, last, cursor.rows + 1, cursor.offset, following.offset)
     if kind != "json":
         body += b',"segment":%b}' % json.encode(label)
-    return Segment(label, Raw(bytes(body)), following)
+    return Segment(label, Raw(body.take_bytes()), following)
 
 
 def _whole_json(store: Store, pinned: Pinned) -> Raw:
@@ -111,7 +114,7 @@ def _records(store: Store, pinned: Pinned, cursor: Cursor, kind: Format) -> tupl
 
     if kind != "csv":
         lines = lines_from(cursor.offset, cursor.lines)
-        return lines, _json_lines(lines) if kind == "jsonl" else _text_lines(lines)
+        return lines, _json_lines(lines) if kind == "jsonl" else _text_lines(lines, store.segment_bytes)
     # The header is read again for each segment, because a wide one would not fit in the checkpoint.
     layout = find_layout(lines_from(0, 0))
     top = lines_from(0, 0)
@@ -130,7 +133,13 @@ def _json_lines(lines: Lines) -> Iterator[Raw]:
                 raise lines.unreadable(f"is not JSON: {problem}") from None
 
 
-def _text_lines(lines: Lines) -> Iterator[bytes]:
-    for line in lines:
+def _text_lines(lines: Lines, limit: int) -> Iterator[bytes]:
+    """Many at once while they surely fit, so a segment ends where it would if they came one by one."""
+    room = limit - len(_TEXT_OPENING)
+    lines.join_up_to = max(0, room // _LONGEST_ESCAPE)
+    for text in lines:
         lines.record_start = lines.offset
-        yield json.encode(line)[1:-1]
+        escaped = json.encode(text)[1:-1]
+        room -= len(escaped)
+        lines.join_up_to = max(0, room // _LONGEST_ESCAPE)
+        yield escaped

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from batchgate.store import BadReference
 
+_LONGEST_RUN = 2**16
+"""Its copies stay in the processor's cache."""
+
 
 class Lines:
     """Yields UTF-8 text with its line ending, which is LF, CRLF or CR."""
@@ -17,6 +20,8 @@ class Lines:
         """Of the last line yielded."""
         self.record_start = offset
         """The reader moves this on after each record. An unclosed quote would otherwise swallow the whole file."""
+        self.join_up_to = 0
+        """Lines may come several at once, in so many bytes. The reader can change this as it goes."""
 
     def __iter__(self) -> Iterator[str]:
         encoding = "utf-8" if self.offset else "utf-8-sig"
@@ -27,7 +32,8 @@ class Lines:
                 raise record_too_large(self.number, self._limit)
             try:
                 text = line.decode(encoding)
-            except UnicodeDecodeError:
+            except UnicodeDecodeError as problem:
+                self.number -= len(problem.object[problem.start :].splitlines()) - 1
                 raise self.unreadable("is not UTF-8. Save the file as UTF-8") from None
             encoding = "utf-8"
             yield text
@@ -38,8 +44,13 @@ class Lines:
     def _split(self) -> Iterator[bytes]:
         rest = b""
         for block in self._blocks:
+            rest, start = rest + block, 0
+            while end := rest.rfind(b"\n", start, start + min(self.join_up_to, _LONGEST_RUN)) + 1:
+                run, start = rest[start:end], end
+                self.number += run.count(b"\n") - 1 + (b"\r" in run and run.count(b"\r") - run.count(b"\r\n"))
+                yield run
             # The last piece is held back even if it ends in CR, since the next block may begin with LF.
-            *whole, rest = (rest + block).splitlines(keepends=True)
+            *whole, rest = rest[start:].splitlines(keepends=True) or [b""]
             yield from whole
             if len(rest) > self._limit:
                 raise record_too_large(self.number + 1, self._limit)
