@@ -36,11 +36,14 @@ _KINDS += [(SAFE | HEAVY, 1)]
 """Fields, and how many items in a row get them."""
 _FAULTS = {"kill": 35, "kill_one_lane": 10, "kill_and_rename": 7, "stop": 23, "pause": 10, "freeze": 13, "broker": 2}
 """Each with its likelihood. A pause is shorter than the session, and a freeze is longer."""
+_FATAL = {"kill", "kill_one_lane", "kill_and_rename", "stop"}
 
 
 class Soak:
-    def __init__(self, rig, broker, items, faults, seed):
+    def __init__(self, rig, broker, items, faults, seed, seconds=0):
+        """With `seconds` the load is steady, and no fault ends the first worker, so that a leak would show in it."""
         self.rig = rig
+        self._seconds = seconds
         self.faults = Counter()
         self.memory = []
         """Seconds into the run, lane and resident bytes."""
@@ -83,11 +86,13 @@ class Soak:
         rig, chance = self.rig, self._chance
         (fault,) = chance.choices(list(_FAULTS), list(_FAULTS.values()))
         place, point, length = chance.randrange(_WORKERS), chance.uniform(0.1, 0.7), chance.random()
+        if self._seconds and fault in _FATAL:
+            place = max(place, 1)
         due = self._items * (number + point) / (self._fault_count + 1)
         self._wait_for_outcomes(int(due))
         worker = self._workers[place]
         print(f"{self._elapsed():6.0f} s {len(rig.endings):>11,} outcomes  {fault} {worker.instance}", file=sys.stderr)
-        if fault in {"kill", "kill_and_rename", "stop"}:
+        if fault in _FATAL - {"kill_one_lane"}:
             (rig.stop if fault == "stop" else rig.kill)(worker)
             name = f"w{_WORKERS + number}" if fault == "kill_and_rename" else worker.instance
             self._workers[place] = rig.start(name, None, "--wait-for-broker")
@@ -111,6 +116,8 @@ class Soak:
         rig, chance, producer = self.rig, self._load_chance, self.rig.project.producer
         while self._published < self._items and not self._over.is_set():
             allowed = min(self._items, self._items * (self.faults.total() + 2) / (self._fault_count + 1))
+            if self._seconds:
+                allowed = self._items * self._elapsed() / self._seconds
             if self._published >= min(allowed, len(rig.endings) + _MOST_UNANSWERED):
                 time.sleep(0.005)
             else:
@@ -135,7 +142,8 @@ class Soak:
             with contextlib.suppress(psutil.Error):
                 light = psutil.Process(worker.pid)
                 for lane, process in [("light", light), *(("heavy", child) for child in light.children())]:
-                    self.memory.append((self._elapsed(), lane, process.memory_info().rss))
+                    spared = "spared " if self._seconds and worker is self._workers[0] else ""
+                    self.memory.append((self._elapsed(), spared + lane, process.memory_info().rss))
 
     def _elapsed(self):
         return time.monotonic() - self._began
@@ -194,6 +202,7 @@ def main(arguments=None):
     parser.add_argument("--items", type=int, default=1_000_000, help="how many to publish (default: %(default)s)")
     parser.add_argument("--faults", type=int, default=100, help="how many to inflict (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="fixes the load and the faults")
+    parser.add_argument("--minutes", type=float, default=0, help="spread the items evenly, and never kill one worker")
     options = parser.parse_args(arguments)
     if options.items < 1 or options.faults < 0:
         parser.error("--items must be at least 1, and --faults at least 0")
@@ -205,7 +214,7 @@ def main(arguments=None):
     with DevBroker() as broker:
         rig = Rig(broker.bootstrap, folder, _TABLES, partitions=_PARTITIONS, concurrency=8, kafka=kafka)
         try:
-            soak = Soak(rig, broker, options.items, options.faults, options.seed)
+            soak = Soak(rig, broker, options.items, options.faults, options.seed, 60 * options.minutes)
             signal.signal(signal.SIGTERM, lambda *_: soak.interrupted.set())
             soak.run()
             held = judge(soak)

@@ -94,6 +94,8 @@ class ItemClass:
         """Below the ceiling only where size is adaptive."""
         self.sizer = None if policy.batch.min_items is None else Sizer(context, self, policy.batch.min_items)
         self.max_weight = min(policy.batch.max_weight or inf, route.traits.max_weight or inf)
+        self.full_weight = min(self.max_weight, policy.batch.max_weight or route.traits.best_weight or inf)
+        """A batch takes no further item beyond this."""
         self.weight_ratio = 1.0
         """Observed weight over estimated weight, lately."""
         self._scorer = Scorer(context.topology.schedule)

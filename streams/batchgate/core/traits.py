@@ -29,6 +29,8 @@ class Traits:
     max_items: int | None = None
     max_weight: float | None = None
     """The service's own limits on a request. The topology's apply as well."""
+    best_weight: float | None = None
+    """Larger requests are slower for each item. Unlike `max_weight`, this lets a heavier item travel alone."""
     batch_like_weights: bool = False
     """The service pads a batch to its longest item, so items of like weight should travel together."""
     can_confirm: bool = False

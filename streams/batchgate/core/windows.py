@@ -93,13 +93,14 @@ class Window:
             return "count"
         if self.bytes >= self.max_bytes:
             return "bytes"
-        return "weight" if self.weight >= self.item_class.max_weight - _WEIGHT_TOLERANCE else None
+        return "weight" if self.weight >= self.item_class.full_weight - _WEIGHT_TOLERANCE else None
 
-    def fits(self, entries: list[Entry]) -> bool:
+    def fits(self, entries: list[Entry], max_weight: float | None = None) -> bool:
         return (
             len(entries) <= self.item_class.ceiling
             and sum([entry.size for entry in entries]) <= self.max_bytes
-            and sum([entry.weight for entry in entries]) <= self.item_class.max_weight + _WEIGHT_TOLERANCE
+            and sum([entry.weight for entry in entries])
+            <= (max_weight or self.item_class.max_weight + _WEIGHT_TOLERANCE)
         )
 
     def rank(self, entry: Entry, scorer: Scorer, *, late: bool = False) -> None:
@@ -160,11 +161,11 @@ class Window:
         """Takes the best entries that fit. The first always does: what fits no batch has been diverted."""
         entries: list[Entry] = []
         size, weight = 0, 0.0
-        max_bytes, max_weight = self.max_bytes, self.item_class.max_weight + _WEIGHT_TOLERANCE
+        max_bytes, max_weight = self.max_bytes, self.item_class.full_weight + _WEIGHT_TOLERANCE
         reason = self.limit_reached() or self.reason or "time"
         plain = self.plain
         head = [] if self.ranked or self.stale else list(islice(plain, max_items))
-        if head and ((self.bytes <= max_bytes and self.weight <= max_weight) or self.fits(head)):
+        if head and ((self.bytes <= max_bytes and self.weight <= max_weight) or self.fits(head, max_weight)):
             entries = [plain.popleft() for _ in head]
         else:
             while len(entries) < max_items and (best := self.best(scorer, too_late)):

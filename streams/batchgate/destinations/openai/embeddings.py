@@ -16,6 +16,8 @@ from batchgate.topology.openai import EmbeddingsSettings
 
 _ESTIMATE_SLACK = 1.5
 """Only this far over the limit is an estimate proof enough. Nearer to it, the server decides."""
+_OWN_SERVER_TOKENS = 400
+"""Smaller batches have less padding, and stay in the processor's cache. Hosted services count requests instead."""
 
 
 class _Row(Struct, gc=False):
@@ -38,10 +40,12 @@ class EmbeddingsDestination(ModelDestination[EmbeddingsSettings]):
     def __init__(self, settings: EmbeddingsSettings) -> None:
         super().__init__(settings)
         self._longest = settings.max_input_tokens * (1 if settings.tokenizer else _ESTIMATE_SLACK)
+        is_own_server = settings.url.lower().startswith("http://")
         self.traits = self._completed(
             Traits(
                 max_items=settings.max_inputs,
                 max_weight=settings.max_request_tokens,
+                best_weight=_OWN_SERVER_TOKENS if settings.group_by_length and is_own_server else None,
                 batch_like_weights=settings.group_by_length,
             )
         )
