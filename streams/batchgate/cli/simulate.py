@@ -7,6 +7,7 @@ from batchgate.cli._options import json_option, print_json, topology_argument
 from batchgate.cli._output import print_table, progress, say
 from batchgate.cli._trial import build_trial, print_setup, trial_options
 from batchgate.errors import BatchgateError
+from batchgate.trial.cores import collect_rarely
 from batchgate.trial.page import render
 from batchgate.trial.report import Report, simulate
 from batchgate.trial.wording import EFFECTS, MATRIX_MEASURES, MEASURES
@@ -34,6 +35,7 @@ def command(topology_file: Path, matrix: bool, html: Path | None, as_json: bool,
         raise click.UsageError(f"There is no folder {html.parent} for the report.")
     with progress() as advance:
         trial, traffic = build_trial(topology_file, given, _USUAL_LIMIT, advance)
+        collect_rarely()
         report = simulate(trial, traffic, advance, matrix=matrix)
     if as_json:
         print_json(report)

@@ -7,6 +7,7 @@ from batchgate.cli._options import json_option, print_json, topology_argument
 from batchgate.cli._output import print_table, progress, say
 from batchgate.cli._tools import Seconds
 from batchgate.cli._trial import Amount, build_trial, print_setup, trial_options
+from batchgate.trial.cores import collect_rarely
 from batchgate.trial.tune import SEARCHED_SHARE, Goal, Tuning, tune
 from batchgate.trial.wording import MEASURES
 
@@ -66,6 +67,7 @@ def command(
     goal = Goal(p99=p99, deadlines=deadlines and deadlines / 100, margin=margin / 100)
     with progress() as advance:
         trial, traffic = build_trial(topology_file, given, _USUAL_LIMIT, advance)
+        collect_rarely()
         tuning = tune(trial, traffic, goal, max_items, advance)
     if as_json:
         print_json(tuning)

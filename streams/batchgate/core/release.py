@@ -150,7 +150,7 @@ class Release:
     def _is_heavy(group: list[Entry]) -> bool:
         window = window_of(group[0])
         item_class = window.item_class
-        return not window.fits(group) or any(
+        return not window.fits(group, item_class.max_weight) or any(
             entry.item.ref is not None
             or len(entry.item.payload) >= item_class.heavy_bytes
             or entry.weight >= item_class.heavy_weight

@@ -95,12 +95,12 @@ class Window:
             return "bytes"
         return "weight" if self.weight >= self.item_class.full_weight - _WEIGHT_TOLERANCE else None
 
-    def fits(self, entries: list[Entry], max_weight: float | None = None) -> bool:
+    def fits(self, entries: list[Entry], max_weight: float) -> bool:
         return (
             len(entries) <= self.item_class.ceiling
             and sum([entry.size for entry in entries]) <= self.max_bytes
             and sum([entry.weight for entry in entries])
-            <= (max_weight or self.item_class.max_weight + _WEIGHT_TOLERANCE)
+            <= max_weight + _WEIGHT_TOLERANCE
         )
 
     def rank(self, entry: Entry, scorer: Scorer, *, late: bool = False) -> None:
@@ -165,7 +165,8 @@ class Window:
         reason = self.limit_reached() or self.reason or "time"
         plain = self.plain
         head = [] if self.ranked or self.stale else list(islice(plain, max_items))
-        if head and ((self.bytes <= max_bytes and self.weight <= max_weight) or self.fits(head, max_weight)):
+        all_fit = self.bytes <= max_bytes and self.weight <= max_weight
+        if head and (all_fit or self.fits(head, self.item_class.full_weight)):
             entries = [plain.popleft() for _ in head]
         else:
             while len(entries) < max_items and (best := self.best(scorer, too_late)):

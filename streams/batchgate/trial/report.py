@@ -1,8 +1,12 @@
 """A simulation's result: the policy beside FIFO, on the traffic as it is and in each case of the matrix."""
 
+from contextlib import closing
+from itertools import chain
+
 from msgspec import Struct
 
 from batchgate.operate.deployment import Progress
+from batchgate.trial.cores import on_all_cores
 from batchgate.trial.figures import Figures, measure
 from batchgate.trial.limits import Limit, find_limits
 from batchgate.trial.matrix import MAX_ITEMS, cases
@@ -46,19 +50,22 @@ def describe(trial: Trial, traffic: Traffic) -> Setup:
     return Setup(trial.topology.name, traffic.source, *figures, trial.model, trial.workers, trial.seed, notes)
 
 
-def compare(name: str, description: str, trial: Trial, progress: Progress) -> Comparison:
-    progress(f"Simulating: {name}", 0)
+def _judge(trial: Trial) -> tuple[Figures, list[Limit]]:
     world = play(trial)
     figures = measure(world)
-    limits = find_limits(trial, world, figures)
-    del world
-    progress(f"Simulating: {name}, first in first out", 0)
-    return Comparison(name, description, figures, measure(play(trial.with_policy("schedule", policy="fifo"))), limits)
+    return figures, find_limits(trial, world, figures)
 
 
 def simulate(trial: Trial, traffic: Traffic, progress: Progress, *, matrix: bool) -> Report:
     setup = describe(trial, traffic)
     if matrix and len(trial.arrivals) > MAX_ITEMS:
         setup.notes.append(f"The matrix uses the first {MAX_ITEMS:,} items.")
-    result = compare("as given", traffic.source, trial, progress)
-    return Report(setup, result, [compare(*case, progress) for case in cases(trial)] if matrix else [])
+    chosen = [("as given", traffic.source, trial), *(cases(trial) if matrix else ())]
+    pairs = [(each, each.with_policy("schedule", policy="fifo")) for _, _, each in chosen]
+    comparisons = []
+    with closing(on_all_cores(_judge, list(chain.from_iterable(pairs)))) as results:
+        for name, description, _ in chosen:
+            progress(f"Simulating: {name}", 0)
+            (figures, limits), (fifo, _) = next(results), next(results)
+            comparisons.append(Comparison(name, description, figures, fifo, limits))
+    return Report(setup, comparisons[0], comparisons[1:])
