@@ -41,6 +41,12 @@ def test_model_calls_are_safe_to_repeat_and_chat_waits_longer(embedder, chat):
     assert chat().settings.timeout > embedder().settings.timeout
 
 
+def test_only_a_server_of_one_s_own_gets_small_batches(embedder):
+    assert embedder().traits.best_weight == 400
+    assert embedder(group_by_length=False).traits.best_weight is None
+    assert embedder(url="https://127.0.0.1:9/v1").traits.best_weight is None
+
+
 @pytest.mark.parametrize("ending", ["/v1", "/v1/", "/v1/embeddings"])
 def test_the_request_goes_to_the_embeddings_path_with_the_tenants_key(embedder, endpoint, ending):
     keys = {"api_key": "shared", "tenant_api_keys": {"acme": "own"}, "options": {"dimensions": 2}}

@@ -135,3 +135,21 @@ def test_a_bad_record_is_rejected_alone():
     scene.finish()
     assert scene.fates == ["succeeded", "unreadable", "unknown_class", "succeeded"]
     assert len(scene.broker.dead[0].messages) == 2
+
+
+@pytest.mark.parametrize(("tables", "sizes"), [("", [1, 2, 4, 4]), ("[batch]\nmax_weight = 2000", [11])])
+def test_a_destination_s_best_weight_closes_batches_but_diverts_nothing(tables, sizes):
+    scene = Scene(tables, traits=Traits(best_weight=400))
+    scene.send_many(10, weight=100)
+    scene.send("long", weight=900)
+    scene.finish()
+    assert sorted(map(len, scene.sent)) == sizes
+    assert {outcome.lane for outcome in scene.outcomes} == {"light"}
+
+
+def test_a_large_payload_is_diverted_even_if_little_of_it_is_sent():
+    scene = Scene('[heavy]\nmin_bytes = "1KB"', traits=Traits(appraise=lambda item: Appraisal(10)))
+    scene.send("large", "x" * 2000)
+    scene.send("small")
+    scene.finish()
+    assert [scene.outcome(name).lane for name in ("large", "small")] == ["heavy", "light"]

@@ -20,7 +20,7 @@ class Threads:
         self._lock = Lock()
         self._alarms: SimpleQueue[bool] = SimpleQueue()
         self._asleep = 0
-        self._one_is_waking = False
+        self._one_is_waking = self._closed = False
 
     def start(self, job: Callable[[], None]) -> None:
         with self._lock:
@@ -31,7 +31,7 @@ class Threads:
         with self._lock:
             for _ in range(self._asleep):
                 self._alarms.put(False)
-            self._asleep = 0
+            self._asleep, self._closed = 0, True
 
     def _wake_one(self) -> None:
         if self._jobs and not self._one_is_waking:
@@ -54,7 +54,10 @@ class Threads:
     def _next_job(self) -> Callable[[], None] | None:
         with self._lock:
             if not self._jobs:
-                self._asleep += 1
+                if self._closed:
+                    self._alarms.put(False)
+                else:
+                    self._asleep += 1
                 return None
             job = self._jobs.popleft()
             self._wake_one()
