@@ -1,3 +1,5 @@
+import pytest
+
 from batchgate.operate import letters as module
 from batchgate.operate.letters import Kinship, Letter, next_origins
 from batchgate.records.origin import Origin
@@ -66,6 +68,25 @@ def test_an_uncertain_member_of_a_unit_goes_only_when_asked_for():
 def test_nothing_comes_back_for_a_letter_that_lacks_its_item():
     letters = pile(("a", "invalid", {"order_key": "k", "emptied": True}), ("b", "order_stopped", {"order_key": "k"}))
     assert gathered(letters, 0) == []
+
+
+@pytest.mark.parametrize(
+    ("own_version", "offset", "version", "older"),
+    [
+        (None, 6, None, True),
+        (None, 4, None, False),
+        (None, 5, None, False),
+        (None, 6, 1, True),
+        (2, 6, None, True),
+        (2, 4, 3, True),
+        (2, 6, 1, False),
+        (2, 6, 2, True),
+        (2, 4, 2, False),
+    ],
+)
+def test_versions_say_which_revision_is_older_and_otherwise_the_log_does(own_version, offset, version, older):
+    letter = Letter(0, Origin(1, 5, 0), "t", "a", "failed", "refused", 0.0, version=own_version)
+    assert letter.is_older_than(offset, version) is older
 
 
 def test_steps_part_neither_a_unit_nor_an_item_from_its_later_prerequisite(monkeypatch):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from confluent_kafka import TopicPartition
 
 from batchgate.codecs.copies import read_origin
 from batchgate.errors import BatchgateError
@@ -78,6 +79,45 @@ def test_a_second_redrive_fences_the_first_and_nothing_goes_twice(p, monkeypatch
     with pytest.raises(BatchgateError, match="Another redrive took over"):
         run(p, overtake)
     assert redriven(p) == [("a", 1), ("b", 1)]
+
+
+def test_only_a_success_of_the_same_tenant_and_id_outdates_a_letter_and_its_followers_still_go(p):
+    bury(p, 0, "i10", order_key="k")
+    bury(p, 1, "follower", "skipped", "order_stopped", order_key="k")
+    bury(p, 2, "i11")
+    bury(p, 3, "i12")
+    bury(p, 14, "i13")
+    forged.outcomes(p, [10, 13])
+    forged.outcomes(p, [11], status="failed")
+    forged.outcomes(p, [12], tenant="globex")
+
+    first = run(p, ids={"i10"})
+    assert ([row.id for row in first.items], first.outdated_left) == (["follower"], 1)
+    second = run(p)
+    assert [row.id for row in second.items] == ["i11", "i12", "i13"]
+    assert ([row.id for row in second.outdated_items], second.unchecked) == (["i10"], 0)
+
+
+def test_a_letter_that_turns_up_during_a_redrive_is_checked_too(p):
+    bury(p, 0, "a", order_key="k")
+
+    def skip_one_more(activity, _count):
+        if activity == "Redriving":
+            bury(p, 1, "i2", "skipped", "order_stopped", order_key="k")
+            forged.outcomes(p, [2])
+
+    assert run(p, skip_one_more).outdated_left == 1
+    assert redriven(p) == [("a", 1)]
+
+
+def test_a_letter_that_is_older_than_every_outcome_goes_with_a_warning(p):
+    bury(p, 0, "i5")
+    forged.outcomes(p, [5])
+    for deletion in p.admin.delete_records([TopicPartition(p.names.outcomes, 0, 1)]).values():
+        deletion.result()
+
+    assert "a newer revision cannot be ruled out: 1" in p.cli("redrive").stdout
+    assert redriven(p) == [("i5", 1)]
 
 
 def test_letters_that_a_replay_covers_are_left_to_it(p):

@@ -100,6 +100,28 @@ def test_a_redriven_item_brings_back_what_it_stopped_in_order(deploy, endpoint):
     assert [letter["redriven"] for letter in story["dead_letters"]] == [True]
 
 
+@pytest.mark.parametrize("format", ["json", "avro"])
+def test_a_dead_letter_does_not_overwrite_a_newer_revision_unless_asked_to(deploy, endpoint, format):
+    p = deploy(f'format = "{format}"\n')
+    endpoint.script = lambda call: call.apply(doc=FAILED, other=FAILED)
+    start(p)
+    p.cli("send", "-", input="tenant,id,text\nacme,doc,old\nacme,other,only\n")
+    p.cli("audit", *PATIENT)
+    endpoint.script = lambda call: call.apply()
+    p.cli("send", "-", input="tenant,id,text\nacme,doc,new\n")
+    p.cli("audit", *PATIENT)
+
+    done = report(p, "redrive", *PATIENT)
+    p.cli("audit", *PATIENT)
+    assert effects(endpoint) == ["doc", "other"]
+    assert (done["redriven"], done["outdated_left"], [row["id"] for row in done["outdated_items"]]) == (1, 1, ["doc"])
+    assert "without --outdated: 1" in p.cli("redrive").stdout
+
+    assert report(p, "redrive", "--outdated", *PATIENT)["redriven"] == 1
+    p.cli("audit", *PATIENT)
+    assert effects(endpoint) == ["doc", "other", "doc"]
+
+
 def test_a_key_that_is_fed_during_a_redrive_loses_nothing_and_keeps_its_order(deploy, endpoint):
     p = deploy('[batch]\nmax_wait = "1ms"\n')
     endpoint.script = lambda call: call.apply(i0=FAILED)

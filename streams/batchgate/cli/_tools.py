@@ -1,13 +1,14 @@
 """What the commands that work on a running deployment share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
-from batchgate.cli._options import print_json
+from batchgate.cli._options import print_json, with_options
 from batchgate.cli._output import progress, say
 from batchgate.files.times import parse_time
 from batchgate.operate.deployment import Deployment, connect
@@ -51,10 +52,26 @@ class Name(click.ParamType):
         return value
 
 
-tenants_option = click.option(
-    "--tenant", "tenants", type=Name(), multiple=True, help="Only this tenant. Each filter may be repeated."
-)
-ids_option = click.option("--id", "ids", type=Name(), multiple=True, help="Only this id.")
+def filter_option(
+    flag: str, name: str, help: str, type: click.ParamType | None = None, **more: Any
+) -> Callable[[Any], Any]:
+    """May be repeated, and gives a frozenset."""
+    return click.option(
+        flag,
+        name,
+        type=type or Name(),
+        multiple=True,
+        callback=lambda _, __, values: frozenset(values),
+        help=help,
+        **more,
+    )
+
+
+def item_filters[F](command: F) -> F:
+    tenants = filter_option("--tenant", "tenants", "Only this tenant. Each filter may be repeated.")
+    return with_options(command, [tenants, filter_option("--id", "ids", "Only this id.")])
+
+
 wait_option = click.option(
     "--wait",
     type=Seconds(),

@@ -9,7 +9,7 @@ from msgspec import json
 
 from batchgate.cli._options import topology_argument
 from batchgate.cli._output import clock_time, counted, printable
-from batchgate.cli._tools import Moment, Name, Seconds, ids_option, tenants_option
+from batchgate.cli._tools import Moment, Seconds, filter_option, item_filters
 from batchgate.errors import BatchgateError
 from batchgate.operate.deployment import connect
 from batchgate.operate.tail import Filter, tail
@@ -22,17 +22,15 @@ _MAX_DETAIL = 200
 
 @click.command()
 @topology_argument
-@tenants_option
-@ids_option
-@click.option(
+@item_filters
+@filter_option(
     "--status",
     "statuses",
-    type=click.Choice(get_args(Status.__value__)),
+    "Only this status, such as failed or uncertain.",
+    click.Choice(get_args(Status.__value__)),
     metavar="STATUS",
-    multiple=True,
-    help="Only this status, such as failed or uncertain.",
 )
-@click.option("--class", "classes", type=Name(), multiple=True, help="Only this class.")
+@filter_option("--class", "classes", "Only this class.")
 @click.option("--from-start", is_flag=True, help="Begin with the oldest outcome, not with the next new one.")
 @click.option("--since", type=Moment(), help="Begin at this time, or this long ago, as in 10m.")
 @click.option("--to-end", is_flag=True, help="Print what is there, from the start or --since, and stop.")
@@ -43,16 +41,13 @@ _MAX_DETAIL = 200
 @click.option("--json", "as_json", is_flag=True, help="Print each outcome whole, as one line of JSON.")
 def command(
     topology_file: Path,
-    tenants: tuple[str, ...],
-    ids: tuple[str, ...],
-    statuses: tuple[str, ...],
-    classes: tuple[str, ...],
     from_start: bool,
     since: float | None,
     to_end: bool,
     count: int | None,
     timeout: float | None,
     as_json: bool,
+    **filters: frozenset[str],
 ) -> None:
     """Follows outcomes as they are committed.
 
@@ -63,9 +58,7 @@ def command(
     """
     if since is None and (from_start or to_end):
         since = 0.0
-    wanted = Filter(
-        tenants=frozenset(tenants), ids=frozenset(ids), statuses=frozenset(statuses), classes=frozenset(classes)
-    )
+    wanted = Filter(**filters)
     printed = 0
     with connect(load_topology(topology_file, destination=False)) as deployment:
         found = tail(deployment, wanted, since=since, follow=not to_end, timeout=inf if timeout is None else timeout)

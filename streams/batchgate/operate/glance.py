@@ -14,6 +14,7 @@ from batchgate.topology.schema import Topology
 class Glance(Struct, gc=False):
     tenant: str
     id: str | None
+    version: int | None
     status: str
     source: Source
     weight: float

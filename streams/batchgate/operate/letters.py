@@ -28,6 +28,15 @@ class Letter(Struct, eq=False, gc=False):
     depends_on: tuple[str, ...] = ()
     emptied: bool = False
     redriven: bool = False
+    version: int | None = None
+    outdated: bool = False
+    """A newer revision of its id has succeeded, which sending this one could overwrite."""
+
+    def is_older_than(self, offset: int, version: int | None) -> bool:
+        """Than another record of its id. Versions decide where they can, since they may arrive out of order."""
+        if self.version is not None and version is not None and self.version != version:
+            return self.version < version
+        return self.origin.offset < offset
 
 
 class Kinship:

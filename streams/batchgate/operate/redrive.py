@@ -16,6 +16,7 @@ from batchgate.errors import BatchgateError
 from batchgate.kafka.connection import REQUEST_TIMEOUT
 from batchgate.operate.deployment import Deployment, Message
 from batchgate.operate.letters import Kinship, Letter, next_origins
+from batchgate.operate.outdated import Successes
 from batchgate.operate.writing import WORKER_PATIENCE, Writer, await_intake, await_worker
 from batchgate.records.state import REDRIVE_TICKETS, Checkpoint, Redriven, StoppedKey, bitmap_bytes, bitmap_from
 
@@ -33,6 +34,8 @@ class Choice(Struct, frozen=True, kw_only=True):
     codes: frozenset[str] = frozenset()
     since: float = -inf
     until: float = inf
+    outdated: bool = False
+    """Also send a letter whose id has a newer revision that succeeded."""
 
     def fits_but_for_status(self, letter: Letter) -> bool:
         return (
@@ -61,6 +64,10 @@ class Redrive(Struct):
     brought_along: int = 0
     already_redriven: int = 0
     uncertain_left: int = 0
+    outdated_left: int = 0
+    """A newer revision of the id has succeeded."""
+    unchecked: int = 0
+    """Redriven, though the outcomes that could have shown it to be outdated have expired."""
     too_large: int = 0
     """Chosen, but the dead letter does not hold the item."""
     foreign: int = 0
@@ -69,6 +76,8 @@ class Redrive(Struct):
     by_code: dict[str, int] = {}
     items: list[Listed] = []
     """The first `MAX_LISTED`."""
+    outdated_items: list[Listed] = []
+    """Likewise, of those that were left out."""
 
 
 def redrive(deployment: Deployment, choice: Choice, *, dry_run: bool = False, wait: float = WORKER_PATIENCE) -> Redrive:
@@ -87,8 +96,11 @@ def redrive(deployment: Deployment, choice: Choice, *, dry_run: bool = False, wa
 class _Pile:
     """One partition's dead letters."""
 
-    def __init__(self, partition: int, checkpoint: Checkpoint | None, redriven: BitMap64) -> None:
+    def __init__(
+        self, partition: int, checkpoint: Checkpoint | None, redriven: BitMap64, successes: Successes | None
+    ) -> None:
         self.partition = partition
+        self.successes = successes
         self.generation, self.generation_start = (
             (checkpoint.generation, checkpoint.generation_start) if checkpoint else (0, 0)
         )
@@ -96,6 +108,11 @@ class _Pile:
         self.latest: dict[int, Letter] = {}
         """By source offset."""
         self.sent: set[Letter] = set()
+        self.left_out: set[Letter] = set()
+
+    def listed(self, letter: Letter, *, chosen: bool) -> Listed:
+        place = (self.partition, letter.origin.offset, letter.origin.redrive + 1)
+        return Listed(letter.tenant, letter.id, letter.status, letter.code, *place, chosen)
 
 
 class _Redriver:
@@ -152,7 +169,8 @@ class _Redriver:
         redriven = bitmap_from(record.offsets) if record and record.dead_topic_id == self._topic_id else BitMap64()
         if low:
             redriven.remove_range(0, low)
-        return _Pile(partition, stored.one(Checkpoint), redriven)
+        successes = None if self._choice.outdated else Successes(self._deployment, partition)
+        return _Pile(partition, stored.one(Checkpoint), redriven, successes)
 
     def _first_pass(self, pile: _Pile) -> None:
         self._read(pile)
@@ -199,6 +217,7 @@ class _Redriver:
             unit=item.unit,
             depends_on=item.depends_on or (),
             emptied=facts.emptied,
+            version=item.version,
         )
 
     def _send(self, pile: _Pile, is_chosen: Callable[[Letter], bool]) -> None:
@@ -206,13 +225,33 @@ class _Redriver:
         letters = kinship.gather(
             filter(is_chosen, pile.latest.values()), uncertain="uncertain" in self._choice.statuses
         )
-        for step in kinship.steps(letters):
+        for step in kinship.steps(self._without_outdated(pile, letters, is_chosen)):
             if self._writer is not None:
                 self._commit(self._writer, pile, step)
-            self._count(pile.partition, step, is_chosen)
+            self._count(pile, step, is_chosen)
             for letter in step:
                 letter.redriven = True
             pile.sent.update(step)
+
+    def _without_outdated(
+        self, pile: _Pile, letters: list[Letter], is_chosen: Callable[[Letter], bool]
+    ) -> list[Letter]:
+        """What was skipped because of an outdated letter still goes."""
+        if pile.successes is None:
+            return letters
+        report = self._report
+        letters = [letter for letter in letters if letter not in pile.left_out]
+        if letters:
+            pile.successes.mark_outdated(pile.latest.values())
+        for letter in letters:
+            if letter.outdated:
+                pile.left_out.add(letter)
+                report.outdated_left += 1
+                if len(report.outdated_items) < MAX_LISTED:
+                    report.outdated_items.append(pile.listed(letter, chosen=is_chosen(letter)))
+            elif letter.id and letter.dead_at < pile.successes.kept_since:
+                report.unchecked += 1
+        return [letter for letter in letters if not letter.outdated]
 
     def _commit(self, writer: Writer, pile: _Pile, step: Sequence[Letter]) -> None:
         places = BitMap64(letter.place for letter in step)
@@ -236,15 +275,11 @@ class _Redriver:
             raise
         self._deployment.progress("Redriving", len(step))
 
-    def _count(self, partition: int, step: Sequence[Letter], is_chosen: Callable[[Letter], bool]) -> None:
+    def _count(self, pile: _Pile, step: Sequence[Letter], is_chosen: Callable[[Letter], bool]) -> None:
         report = self._report
         report.redriven += len(step)
         report.brought_along += sum(not is_chosen(letter) for letter in step)
         report.by_code = dict(Counter(report.by_code) + Counter(letter.code for letter in step))
         report.items += [
-            Listed(
-                *(letter.tenant, letter.id, letter.status, letter.code),
-                *(partition, letter.origin.offset, letter.origin.redrive + 1, is_chosen(letter)),
-            )
-            for letter in step[: MAX_LISTED - len(report.items)]
+            pile.listed(letter, chosen=is_chosen(letter)) for letter in step[: MAX_LISTED - len(report.items)]
         ]
