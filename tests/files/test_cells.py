@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from batchgate.files.numbers import parse_integer, parse_number
+from batchgate.files.numbers import Numbers
 from batchgate.files.times import parse_time
 
 
@@ -25,29 +25,29 @@ from batchgate.files.times import parse_time
     ],
 )
 def test_a_number_with_one_meaning_is_read(text, number):
-    assert parse_number(text) == number
+    assert Numbers().number(text) == number
 
 
 def test_a_number_with_two_meanings_needs_the_decimal_mark():
     with pytest.raises(ValueError, match="--decimal"):
-        parse_number("1,234")
+        Numbers().number("1,234")
     with pytest.raises(ValueError, match="--decimal"):
-        parse_number("1.234", point_is_usual=False)
-    assert (parse_number("1,234", "point"), parse_number("1,234", "comma")) == (1234, 1.234)
+        Numbers(delimiter=";").number("1.234")
+    assert (Numbers("point").number("1,234"), Numbers("comma").number("1,234")) == (1234, 1.234)
 
 
 @pytest.mark.parametrize("text", ["", "NaN", "inf", "n/a", "1,2,3", "12 kg", "1e999", "-", "1_0"])
 def test_anything_else_is_no_number(text):
     with pytest.raises(ValueError, match=r"not a number|too large"):
-        parse_number(text)
+        Numbers().number(text)
 
 
 def test_integers_keep_every_digit():
-    assert parse_integer("9007199254740993.0") == 9007199254740993
+    assert Numbers().integer("9007199254740993.0") == 9007199254740993
     with pytest.raises(ValueError, match="whole"):
-        parse_integer("2.5")
+        Numbers().integer("2.5")
     with pytest.raises(ValueError, match="lost digits"):
-        parse_integer("1.79915E+12")
+        Numbers().integer("1.79915E+12")
 
 
 def test_times_are_read_only_with_their_zone_and_order_known():

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from batchgate.files.rows import BadLine, Table, format_of, json_lines, read_lines
+from batchgate.files.rows import BadLine, format_of, json_lines, read_lines
+from batchgate.files.tables import Table
 
 
 def lines(data, encoding="utf-8-sig"):
@@ -28,10 +29,29 @@ def rows(data, encoding="utf-8-sig"):
         'id , text\n007 , "é, b"\n 8, c \n',
         'id,text,,\n007,"é, b",,\n8,c\n',
         'id,text\n007,"é, b"\n\ufeffid,text\n8,c\n',
+        '"id","text"\n007,"é, b"\n\ufeff"id","text"\n8,c\n',
+        "sep=^\nid^text\n007^é, b\n8^c\n",
+        "sep=,\nid;text\n007;é, b\n8;c\n",
+        'id,"long\ntext"\n007,"é, b"\n8,c\n',
+        '"March export\nid,text\n007,"é, b"\n8,c\n',
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(text):
     assert rows(text) == [["007", "é, b"], ["8", "c"]]
+
+
+def test_a_heading_that_is_wrapped_in_its_cell_is_read_whole():
+    table = Table(lines('"Unit\r\nprice";id\r\n5;a\r\n'), ["id"])
+    assert (table.headings, list(table)) == (["Unit\r\nprice", "id"], [(3, ["5", "a"])])
+
+
+def test_a_declared_delimiter_is_not_the_header_of_events():
+    table = Table(lines("sep=;\na;b\n1;2\n"), [])
+    assert (table.headings, list(table)) == (["a", "b"], [(3, ["1", "2"])])
+
+
+def test_total_is_an_id_unless_it_closes_the_table_with_sums():
+    assert rows("id,n,text\ntotal,5,\n1,6,a\ntotal,,b\n") == [["total", "5"], ["1", "6"], ["total", ""]]
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -49,6 +69,8 @@ def test_quoted_cells_come_back_exactly(texts):
         ('id,text\n1,"two\nlines"\n2,a,b\n', "Line 4: the row has 3 cells"),
         ("id,text\n1\n", "Line 2: the row has 1 cells"),
         ('id,text\n1,"open\n2,b\n', "Line 2: a quote"),
+        ('id,"long\ntext"\n1\n', "Line 3: the row has 1 cells"),
+        ("id,text,count\n1,a,5\nTotal,,5\n\n", "Line 3: the last row is a total"),
         ("id,text,text\n", "Line 1: two columns"),
         ("id,,text\n1,stray,a\n", "Line 2: column 2 has a value but no name"),
         ("\n1,a\n2,b\n", "Line 2: .* named `id`"),

@@ -35,6 +35,11 @@ def test_known_columns_are_fields_and_the_others_are_the_payload_as_text():
     ]
 
 
+def test_a_stated_decimal_mark_settles_a_file_with_both():
+    found = from_csv("id\tweight\n1e5\t12.000\n2\t2,5\n", decimal="comma")
+    assert [(item["id"], item["weight"]) for _, item in found] == [("1e5", 12000), ("2", 2.5)]
+
+
 def test_a_payload_column_holds_json_or_text_and_other_columns_are_reported():
     ignored = set()
     found = from_csv('id,payload,note\n1,"{""n"": 1}",x\n2,007,y\n', ignored)
@@ -53,6 +58,9 @@ def test_a_payload_column_holds_json_or_text_and_other_columns_are_reported():
         ("id,deadline\n1,1801483200\n", "Line 2: .*too small for epoch milliseconds"),
         ("id,deadline\n1,46419\n", "Line 2: .*too small for epoch milliseconds"),
         ("id,deadline\n1,01.02.2027\n", "Line 2: .*--time-format"),
+        ("id\tweight\n1\t2,5\n2\t12.000\n", "Line 3: .*'12.000' could .* also has '2,5'.*--decimal"),
+        ("id\tweight\n1\t12.000\n2\t2,5\n", "Line 3: .*'12.000' could .* also has '2,5'.*--decimal"),
+        ("id,text\n1.23457E+11,a\n", "Line 2: column 'id'.*lost digits"),
         ("id,depends_on\n1,[1]\n", "Line 2: column 'depends_on'"),
         ("id,Order Key,order_key\n", "Line 1: .*both mean `order_key`"),
     ],

@@ -82,6 +82,8 @@ def test_csv_is_cut_only_between_records(tmp_path_factory, rows, ending, delimit
         b'sep=|\nsku|name\n1|5" pipe\n2|\n',
         b'Stock report\n\nsku,name\n\n1,5" pipe\n,\n2,\n\n',
         b'Stock report,,\n,,\n sku , name ,\n1,5" pipe,\n2,,\n',
+        b'sku,name\n1,5" pipe\nsku,name\n2,\n',
+        b'\xef\xbb\xbf"sku","name"\n1,5" pipe\n\xef\xbb\xbf"sku","name"\n2,\n',
     ],
 )
 def test_csv_as_people_save_it_gives_the_same_rows(recorder, saved):
@@ -97,6 +99,13 @@ def test_csv_as_people_save_it_gives_the_same_rows(recorder, saved):
         ("a.csv", b"a,b\n1,2\n1,2,3\n", "ref_unreadable", "Line 3 of the stored file has 3 cells"),
         ("a.csv", b"a,b\n1,2\n1", "ref_unreadable", "Line 3 of the stored file has 1 cells"),
         ("a.csv", b"a,b,c\nx,y,1\nTotal,,1\n", "ref_unreadable", "is a total"),
+        ("a.csv", b"Stock, March\na,b,c\n1,2,3\n", "ref_unreadable", "the header at line 1 has 2. Remove any title"),
+        (
+            "a.csv",
+            b"Part,,Stock\nsku,name,count\nA,bolt,3\n",
+            "ref_unreadable",
+            "Line 1 of the stored file has columns",
+        ),
         ("a.csv", b"a,a\n1,2\n", "ref_unreadable", "'a' twice"),
         ("a.csv", b'a,b\n1,"2\n3,4\n', "ref_unreadable", "unclosed quote"),
         ("a.csv", b'a,b\n1,"2\n' + b"3,4\n" * 100, "too_large", "never closed"),
@@ -110,6 +119,20 @@ def test_a_damaged_file_fails_with_its_cause(recorder, name, content, code, word
     verdict = recorder.take(name, content)
     assert (verdict.code, recorder.payloads) == (code, [])
     assert words in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rows"),
+    [
+        ("a.csv", b"word\nword\n", [{"word": "word"}]),
+        ("a.csv", b",a\nx,y\nz,1\n", [{"column_1": "x", "a": "y"}, {"column_1": "z", "a": "1"}]),
+        ("a.csv", b"a,,c\nx,y,1\n", [{"a": "x", "column_2": "y", "c": "1"}]),
+        ("a.jsonl", b"\xef\xbb\xbf1\n\xef\xbb\xbf2\n", [1, 2]),
+    ],
+)
+def test_records_that_resemble_a_header_or_follow_a_seam_are_kept(recorder, name, content, rows):
+    plain(recorder.take(name, content))
+    assert recorder.rows() == rows
 
 
 def test_each_format_arrives_whole(tmp_path):

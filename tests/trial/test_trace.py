@@ -70,6 +70,8 @@ def test_the_other_roles_are_read_and_the_notes_say_how():
         ("time,deadline\n2027-01-01T00:00Z,30\n", {}, "Line 2: .*--column slack=NAME"),
         ("time,class\n0,Bulk\n", {}, "Line 2: .*no class 'Bulk'"),
         ("time,tenant\n0,a\n1,\n", {}, "Line 3: the tenant"),
+        ('{"time": 0}\n{"time": 1, "tenant": "a"}\n', {}, "Line 1: the tenant is missing"),
+        ("time\tweight\n0,5\t4.808\n", {}, "Line 2: .*--decimal"),
         ("time\n0\n90000000\n", {}, "Check the times and their unit"),
         ("time\n", {}, "no items"),
     ],

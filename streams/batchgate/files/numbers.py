@@ -16,37 +16,67 @@ _FORMS = {
     )
     for mark, (point, group) in _MARKS.items()
 }
+_SHORTENED = re.compile(r"\d([.,]\d+)?E\+\d\d")
+_ADVICE = "Pass --decimal point or --decimal comma"
 
 
-def _exact(text: str, mark: DecimalMark | None, *, point_is_usual: bool) -> Decimal:
-    tidy = text.strip().translate(_TIDY)
-    readings = {
-        name: Decimal(tidy.replace(group, "").replace("_", "").replace(point, "."))
-        for name, (point, group) in _MARKS.items()
-        if mark in (name, None) and _FORMS[name].fullmatch(tidy)
-    }
-    if not readings:
-        raise ValueError(f"{text!r} is not a number" + (f" with a decimal {mark}" if mark else ""))
-    if len(set(readings.values())) > 1 and not (point_is_usual and "," not in tidy):
-        raise ValueError(f"{text!r} could have decimals or thousands. Pass --decimal point or --decimal comma")
-    return next(iter(readings.values()))
+def lost_digits(text: str) -> ValueError:
+    return ValueError(f"{text!r} has lost digits, as spreadsheets do to long numbers. Format the column as text")
 
 
-def parse_number(text: str, mark: DecimalMark | None = None, *, point_is_usual: bool = True) -> float:
-    """Raises `ValueError`. Where a decimal point is not usual, as between semicolons, `1.234` is ambiguous too."""
-    plain = text.isascii() and text.isdecimal()
-    number = float(text if plain else _exact(text, mark, point_is_usual=point_is_usual))
-    if not math.isfinite(number):
-        raise ValueError(f"{text!r} is too large")
-    return number
+def whole_name(text: str) -> str:
+    """Long numbers that a spreadsheet has shortened to `1.23457E+11` would pass for one and the same name."""
+    if "+" in text and _SHORTENED.fullmatch(text):
+        raise lost_digits(text)
+    return text
 
 
-def parse_integer(text: str, mark: DecimalMark | None = None, *, point_is_usual: bool = True) -> int:
-    if text.isascii() and text.isdecimal():
-        return int(text)
-    if "e" in text.lower() and text[:1].isdecimal():
-        raise ValueError(f"{text!r} has lost digits, as spreadsheets do to long numbers. Format the column as text")
-    number = _exact(text, mark, point_is_usual=point_is_usual)
-    if number != number.to_integral_value():
-        raise ValueError(f"{text!r} is not a whole number")
-    return int(number)
+class Numbers:
+    """Reads one file's numbers, and raises `ValueError`.
+
+    `1.234` has decimals, unless the file has semicolons between its cells or a decimal comma in another number.
+    """
+
+    def __init__(self, mark: DecimalMark | None = None, delimiter: str = ",") -> None:
+        self._mark = mark
+        self._point_is_usual = delimiter != ";"
+        self._assumed_point = ""
+        self._shown_comma = ""
+
+    def number(self, text: str) -> float:
+        number = float(text if text.isascii() and text.isdecimal() else self._exact(text))
+        if not math.isfinite(number):
+            raise ValueError(f"{text!r} is too large")
+        return number
+
+    def integer(self, text: str) -> int:
+        if text.isascii() and text.isdecimal():
+            return int(text)
+        if "e" in text.lower() and text[:1].isdecimal():
+            raise lost_digits(text)
+        number = self._exact(text)
+        if number != number.to_integral_value():
+            raise ValueError(f"{text!r} is not a whole number")
+        return int(number)
+
+    def _exact(self, text: str) -> Decimal:
+        tidy = text.strip().translate(_TIDY)
+        readings = {
+            name: Decimal(tidy.replace(group, "").replace("_", "").replace(point, "."))
+            for name, (point, group) in _MARKS.items()
+            if self._mark in (name, None) and _FORMS[name].fullmatch(tidy)
+        }
+        if not readings:
+            raise ValueError(f"{text!r} is not a number" + (f" with a decimal {self._mark}" if self._mark else ""))
+        if len(set(readings.values())) > 1:
+            if "," in tidy or not self._point_is_usual:
+                raise ValueError(f"{text!r} could have decimals or thousands. {_ADVICE}")
+            self._assumed_point = text
+        elif "point" not in readings:
+            self._shown_comma = text
+        if self._assumed_point and self._shown_comma:
+            raise ValueError(
+                f"{self._assumed_point!r} could have decimals or thousands, "
+                f"since the file also has {self._shown_comma!r}. {_ADVICE}"
+            )
+        return next(iter(readings.values()))

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime, tzinfo
 from difflib import get_close_matches
-from functools import partial
+from typing import Any
 
 from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, json
 
 from batchgate.codecs import BadRecord
 from batchgate.codecs.item_json import read_item
-from batchgate.files.numbers import DecimalMark, parse_integer, parse_number
-from batchgate.files.rows import BadLine, Line, Table, column_key, json_lines
+from batchgate.files.numbers import DecimalMark, Numbers, whole_name
+from batchgate.files.rows import BadLine, Line, json_lines
+from batchgate.files.tables import Table, column_key
 from batchgate.files.times import looks_like_number, parse_time
 from batchgate.records.item import Item
 
@@ -72,7 +73,7 @@ def json_items(lines: Iterator[Line], ignored: set[str]) -> Iterator[Addressed]:
 def csv_items(lines: Iterator[Line], options: CsvOptions, ignored: set[str]) -> Iterator[Addressed]:
     """The columns that are no field make the payload, unless there is a `payload` column. Then they are `ignored`."""
     table = Table(lines, ["id"], options.delimiter)
-    readers = _cell_readers(options, point_is_usual=table.delimiter != ";")
+    readers = _cell_readers(options, Numbers(options.decimal, table.delimiter))
     columns = {name: index for name in FIELDS if (index := table.column(name)) is not None}
     if "ref" not in columns:
         # It means nothing without a `ref`, and is a common name for a column of one's own.
@@ -83,10 +84,9 @@ def csv_items(lines: Iterator[Line], options: CsvOptions, ignored: set[str]) -> 
     if "payload" in columns:
         ignored.update(heading for heading, _ in others)
         others = []
-    tenant_at = columns.pop("tenant", None)
     fields = [(name, index, readers.get(name)) for name, index in columns.items()]
     for number, cells in table:
-        values: dict[str, object] = {}
+        values: dict[str, Any] = {}
         for name, index, read in fields:
             if cell := cells[index] if name == "payload" else cells[index].strip():
                 try:
@@ -99,11 +99,8 @@ def csv_items(lines: Iterator[Line], options: CsvOptions, ignored: set[str]) -> 
             values["payload"] = {heading: cells[index] for heading, index in others}
         elif "ref" in values:
             ignored.update(heading for heading, index in others if cells[index])
-        yield (
-            number,
-            None if tenant_at is None else cells[tenant_at].strip() or None,
-            _item_of(number, json.encode(values)),
-        )
+        tenant = values.pop("tenant", None)
+        yield number, tenant, _item_of(number, json.encode(values))
 
 
 def _item_of(number: int, text: bytes) -> Item:
@@ -121,9 +118,8 @@ def csv_events(lines: Iterator[Line], options: CsvOptions) -> Iterator[Line]:
         yield number, json.encode({name: cell for name, cell in zip(names, cells, strict=True) if name}).decode()
 
 
-def _cell_readers(options: CsvOptions, *, point_is_usual: bool) -> dict[str, Callable[[str], object]]:
-    number = partial(parse_number, mark=options.decimal, point_is_usual=point_is_usual)
-    integer = partial(parse_integer, mark=options.decimal, point_is_usual=point_is_usual)
+def _cell_readers(options: CsvOptions, numbers: Numbers) -> dict[str, Callable[[str], object]]:
+    number, integer = numbers.number, numbers.integer
 
     def moment(cell: str) -> datetime | int:
         if options.time_format or not looks_like_number(cell):
@@ -133,6 +129,7 @@ def _cell_readers(options: CsvOptions, *, point_is_usual: bool) -> dict[str, Cal
         return epoch_ms
 
     readers: dict[str, Callable[[str], object]] = {"depends_on": _ids}
+    readers |= dict.fromkeys(("tenant", "id", "scope", "order_key", "unit"), whole_name)
     readers |= dict.fromkeys(("weight", "priority"), number) | dict.fromkeys(("deadline", "expires"), moment)
     readers |= dict.fromkeys(("version", "unit_size", "size"), integer)
     return readers if options.text_payload else readers | {"payload": _payload}

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC
-from functools import partial
 from random import Random
 
 from msgspec import DecodeError, Raw, Struct, ValidationError, convert, json
 
 from batchgate.errors import BatchgateError, TopologyError
-from batchgate.files.numbers import parse_number
-from batchgate.files.rows import BadLine, Line, Table, column_key, format_of, json_lines
+from batchgate.files.numbers import Numbers, lost_digits
+from batchgate.files.rows import BadLine, Line, format_of, json_lines
+from batchgate.files.tables import NoHeader, Table, column_key
 from batchgate.files.times import looks_like_number, parse_time
 from batchgate.kafka.clients import MAX_RECORD_BYTES
 from batchgate.operate.item_files import CsvOptions
@@ -67,12 +67,13 @@ class _Reader:
         self._options = options
         self._notes = notes
         self._classes = {DEFAULT_CLASS, *topology.classes}
-        self._number = partial(parse_number, mark=options.csv.decimal)
+        self._number = Numbers(options.csv.decimal).number
         self._unit = TIME_UNITS.get(options.time_unit or "")
         self._made_up = tenant_names(options.tenants, Random(options.seed))
         self._roles: dict[str, str] = {}
         self._seen: set[str] = set()
         self._numeric_times: bool | None = None
+        self._first_without_tenant = 0
 
     def _names(self, role: str) -> tuple[str, ...]:
         chosen = self._options.columns
@@ -107,10 +108,9 @@ class _Reader:
     def csv_rows(self, lines: Iterator[Line]) -> Iterator[Row]:
         try:
             table = Table(lines, self._names("time"), self._options.csv.delimiter)
-        except BadLine as problem:
-            hint = " Pass --column time=NAME." if "no header" in str(problem) else ""
-            raise BatchgateError(f"{problem}{hint}") from None
-        self._number = partial(self._number, point_is_usual=table.delimiter != ";")
+        except NoHeader as problem:
+            raise BatchgateError(f"{problem} Pass --column time=NAME.") from None
+        self._number = Numbers(self._options.csv.decimal, table.delimiter).number
         self._learn(1, table.headings)
         self._require_chosen()
         places = [(role, table.headings.index(heading)) for role, heading in self._roles.items()]
@@ -146,11 +146,21 @@ class _Reader:
         size = int(numbers.get("bytes", len(row["payload"].encode()) if "payload" in row else self._options.size))
         if size > MAX_RECORD_BYTES // 2:
             raise BadLine(line, f"{size:,} bytes is more than a trial's limit of {MAX_RECORD_BYTES // 2:,} for an item")
-        tenant = row.get("tenant") if "tenant" in self._roles else next(self._made_up)
-        if not tenant or len(tenant) > MAX_NAME_LENGTH:
-            raise BadLine(line, f"the tenant must be 1 to {MAX_NAME_LENGTH} characters")
+        tenant = self._tenant(line, row)
         item = self._item(line, number, row, numbers)
         return Arrival(at, tenant, item, size, slack, output_tokens=int(numbers.get("output_tokens", 0)))
+
+    def _tenant(self, line: int, row: Mapping[str, str]) -> str:
+        if "tenant" not in row:
+            self._first_without_tenant = self._first_without_tenant or line
+        if "tenant" not in self._roles:
+            return next(self._made_up)
+        # In JSON Lines, the first tenant may turn up after some were made up.
+        if self._first_without_tenant:
+            raise BadLine(self._first_without_tenant, "the tenant is missing. Name one on every line, or on none")
+        if len(row["tenant"]) > MAX_NAME_LENGTH:
+            raise BadLine(line, f"the tenant must be 1 to {MAX_NAME_LENGTH} characters")
+        return row["tenant"]
 
     def _item(self, line: int, number: int, row: Mapping[str, str], numbers: Mapping[str, float]) -> Item:
         if row.get("class", DEFAULT_CLASS) not in self._classes:
@@ -184,7 +194,7 @@ class _Reader:
             return parse_time(cell, pattern=csv.time_format, zone=csv.zone or UTC).timestamp()
         value = self._number(cell)
         if "e+" in cell.lower() and len(cell) < 13 and value >= _EPOCHS[0]:
-            raise ValueError(f"{cell!r} has lost digits, as spreadsheets do to long numbers. Format the column as text")
+            raise lost_digits(cell)
         if self._unit is None:
             fitting = (unit for unit in TIME_UNITS.values() if _EPOCHS[0] <= value * unit < _EPOCHS[1])
             if (unit := next(fitting, None)) is None:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import DecodeError, Raw, Struct, json
 
 from batchgate.destinations.segments.lines import Lines, record_too_large
-from batchgate.destinations.segments.tables import find_layout, read_header, read_rows
+from batchgate.destinations.segments.tables import find_layout, read_header, read_rows, refuse_second_header
 from batchgate.store import BadReference, Store
 from batchgate.store.objects import Pinned, json_too_large
 
@@ -119,6 +119,8 @@ def _records(store: Store, pinned: Pinned, cursor: Cursor, kind: Format) -> tupl
     layout = find_layout(lines_from(0, 0))
     top = lines_from(0, 0)
     header = read_header(top, layout)
+    if not cursor.segments:
+        refuse_second_header(lines_from(top.offset, top.number), layout, header)
     lines = lines_from(cursor.offset, cursor.lines) if cursor.segments else lines_from(top.offset, top.number)
     return lines, read_rows(lines, layout, header)
 
@@ -126,9 +128,10 @@ def _records(store: Store, pinned: Pinned, cursor: Cursor, kind: Format) -> tupl
 def _json_lines(lines: Lines) -> Iterator[Raw]:
     for line in lines:
         lines.record_start = lines.offset
-        if line.strip():
+        # Files that were joined together have a byte-order mark at each seam.
+        if (text := line.removeprefix("\ufeff")).strip():
             try:
-                yield _validator.decode(line)
+                yield _validator.decode(text)
             except (DecodeError, RecursionError) as problem:
                 raise lines.unreadable(f"is not JSON: {problem}") from None
 

@@ -1,7 +1,6 @@
 """The rows of a CSV file, as JSON objects."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -9,15 +8,10 @@ from itertools import islice
 from msgspec import Struct, json
 
 from batchgate.destinations.segments.lines import Lines
+from batchgate.store.csv_habits import DELIMITERS, declared_delimiter, looks_like_total, repeats_header
 
-_DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 50
 _SAMPLE_BYTES = 2**18
-_DECLARED_DELIMITER = re.compile(r"sep=([^\w\s\"]|\t)\s*\Z")
-_TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
-
-# The module's own limit is 128 KiB. `Lines` bounds a record by the segment's size.
-csv.field_size_limit(2**31 - 1)
 
 
 class Layout(Struct, frozen=True, array_like=True):
@@ -26,6 +20,15 @@ class Layout(Struct, frozen=True, array_like=True):
     """Whether rows have several cells, in which case a row with one cell above the header is a title."""
     spaced: bool = False
     """Whether a space follows every delimiter, and so is no part of the next cell."""
+
+
+class Header(Struct, frozen=True):
+    headings: list[str]
+    """As they are written, so some may be empty."""
+    line: int
+
+    def names(self) -> list[str]:
+        return [heading or f"column_{number}" for number, heading in enumerate(self.headings, 1)]
 
 
 def find_layout(lines: Lines) -> Layout:
@@ -39,8 +42,8 @@ def find_layout(lines: Lines) -> Layout:
             sample.append(line)
         if lines.offset > _SAMPLE_BYTES:
             break
-    if sample and (declared := _DECLARED_DELIMITER.match(sample[0])):
-        return Layout(declared[1], wide=True)
+    if sample and (declared := declared_delimiter(sample[0])):
+        return Layout(declared, wide=True)
 
     def agreement(delimiter: str) -> tuple[int, int]:
         widths = Counter(len(row) for row in csv.reader(sample, delimiter=delimiter))
@@ -49,7 +52,7 @@ def find_layout(lines: Lines) -> Layout:
         header_is_wide = bool(sample) and delimiter in sample[0]
         return agreed if header_is_wide or wide_rows * 3 > len(sample) else (0, 0)
 
-    delimiter = max(_DELIMITERS, key=agreement)
+    delimiter = max(DELIMITERS, key=agreement)
     later_cells = [cell for row in csv.reader(sample, delimiter=delimiter) for cell in row[1:] if cell]
     spaced = all(cell.startswith(" ") for cell in later_cells)
     return Layout(delimiter, wide=agreement(delimiter) != (0, 0), spaced=spaced and bool(later_cells))
@@ -65,31 +68,49 @@ def _records(lines: Lines, layout: Layout) -> Iterator[list[str]]:
         raise lines.unreadable(f"is not valid CSV: {problem}. Look for a stray or unclosed quote") from None
 
 
-def read_header(lines: Lines, layout: Layout) -> list[str]:
-    """Leaves `lines` at the header's end. A column with no name is called `column_N`."""
+def read_header(lines: Lines, layout: Layout) -> Header:
+    """Leaves `lines` at the header's end."""
     for cells in _records(lines, layout):
-        names = [cell.strip() for cell in cells]
-        if layout.wide and sum(map(bool, names)) < 2 and not (len(names) == 2 and names[1]):
+        headings = [cell.strip() for cell in cells]
+        if layout.wide and sum(map(bool, headings)) < 2 and not (len(headings) == 2 and headings[1]):
             continue
-        while not names[-1]:
-            names.pop()
-        names = [name or f"column_{number}" for number, name in enumerate(names, 1)]
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        while not headings[-1]:
+            headings.pop()
+        header = Header(headings, lines.number)
+        if repeated := [name for name, count in Counter(header.names()).items() if count > 1]:
             raise lines.unreadable(f"is the header, and names the column {repeated[0]!r} twice")
-        return names
+        return header
     if lines.number and layout.wide:
         raise lines.unreadable("is the last, and no header came before it")
-    return []
+    return Header([], 0)
 
 
-def read_rows(lines: Lines, layout: Layout, header: list[str]) -> Iterator[bytes]:
-    width = len(header)
+def refuse_second_header(lines: Lines, layout: Layout, header: Header) -> None:
+    """Merged cells above the real header leave gaps in their row. Taken for the header, they misname every column."""
+    if all(header.headings[1:]):
+        return
+    records = _records(lines, layout)
+    cells = next(records, [])
+    words = {cell.strip() for cell in cells if cell.strip() and not any(map(str.isdecimal, cell))}
+    if len(words) == len(header.headings) and any(cell.strip()[-1:].isdecimal() for cell in next(records, [])):
+        lines.number = header.line
+        raise lines.unreadable("has columns with no name, and the next row looks like a header too. Keep one of them")
+
+
+def read_rows(lines: Lines, layout: Layout, header: Header) -> Iterator[bytes]:
+    names = header.names()
+    width = len(names)
     encode = json.Encoder().encode
     cells: list[str] = []
     for cells in _records(lines, layout):
         # A short row may be the end of a file that was cut off, so it is not padded.
         if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            raise lines.unreadable(f"has {len(cells)} cells, and the header has {width}")
-        yield encode(dict(zip(header, cells, strict=False)))
-    if cells and _TOTAL.fullmatch(cells[0]) and not all(cells[:width]):
+            raise lines.unreadable(
+                f"has {len(cells)} cells, and the header at line {header.line} has {width}. "
+                "Remove any title or note, and quote any cell that holds the delimiter"
+            )
+        # In a single column, a value may well be the same word as its heading.
+        if not (width > 1 and names[-1] in cells[width - 1] and repeats_header(cells, header.headings)):
+            yield encode(dict(zip(names, cells, strict=False)))
+    if cells and looks_like_total(cells[:width]):
         raise lines.unreadable("ends a table whose last row is a total, not a record. Remove that row")
