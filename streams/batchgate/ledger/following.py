@@ -1,17 +1,17 @@
 """Reads every partition of the ledger's topic and the workers' state, so that any instance can answer for all."""
 
 import threading
-from collections.abc import Iterable
 from contextlib import closing
 
-from confluent_kafka import KafkaError, Message
+from confluent_kafka import Message
 
 from batchgate.kafka import clients
-from batchgate.kafka.reading import assign, next_messages, raise_if_hopeless, read_to_end
+from batchgate.kafka.reading import assign, read_to_end
 from batchgate.kafka.topics import TopicInfo
 from batchgate.ledger.book import Book
 from batchgate.ledger.rows import decode_key
 from batchgate.ledger.workers import Workers
+from batchgate.operate.following import next_records
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
 
@@ -38,7 +38,7 @@ class RowFollower:
         with closing(clients.consumer(self._topology, _SMALL_QUEUE)) as consumer:
             assign(consumer, self._topic.name, starts)
             while not self._stopping.is_set():
-                self._apply(_records(self._topic.name, next_messages(consumer, 0.2)))
+                self._apply(next_records(consumer, self._topic.name, 0.2))
                 # An instance that was frozen can write an old row after its successor's newer one. Compaction would
                 # then keep the old one, so whoever has seen both writes the newer one again.
                 for key, value in self._overwritten.items():
@@ -63,15 +63,5 @@ def follow_workers(topology: Topology, partitions: int, workers: Workers, stoppi
     with closing(clients.consumer(topology, _SMALL_QUEUE)) as consumer:
         assign(consumer, topic, range(partitions))
         while not stopping.is_set():
-            for record in _records(topic, next_messages(consumer, 0.2)):
+            for record in next_records(consumer, topic, 0.2):
                 workers.note(record.partition() or 0, record.key() or b"", record.value())
-
-
-def _records(topic: str, messages: Iterable[Message]) -> list[Message]:
-    records = []
-    for message in messages:
-        if (problem := message.error()) is None:
-            records.append(message)
-        elif problem.code() != KafkaError._PARTITION_EOF:
-            raise_if_hopeless(topic, problem)
-    return records

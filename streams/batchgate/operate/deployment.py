@@ -63,12 +63,15 @@ class Deployment:
     def bounds(self, topic: str) -> dict[int, tuple[int, int]]:
         return reading.log_bounds(self.admin, topic, self.partitions(topic))
 
+    def ends(self, topic: str) -> dict[int, int]:
+        return {partition: high for partition, (_, high) in self.bounds(topic).items()}
+
     def offsets_at(self, topic: str, moment: float) -> dict[int, int]:
         """Each partition's first offset at or after an epoch second, or else its end."""
-        ends = self.bounds(topic)
+        ends = self.ends(topic)
         spec = OffsetSpec.for_timestamp(max(0, int(moment * 1000)))
         found = reading.list_offsets(self.admin, topic, ends, spec)
-        return {number: offset if offset >= 0 else ends[number][1] for number, offset in found.items()}
+        return {number: offset if offset >= 0 else ends[number] for number, offset in found.items()}
 
     def read(
         self, topic: str, starts: reading.Starts | None = None, ends: dict[int, int] | None = None

@@ -12,6 +12,7 @@ from batchgate.codecs import BadRecord
 from batchgate.codecs.outcomes import OutcomeDecoder
 from batchgate.kafka import reading
 from batchgate.operate.deployment import Deployment
+from batchgate.operate.following import next_records
 from batchgate.records.item import Item
 from batchgate.records.state import PartitionStatus, decode_state, state_key
 from batchgate.records.status import Lane, Status
@@ -96,11 +97,7 @@ class Ping:
     def _follow(self, topic: str, once_placed: Callable[[], None] = lambda: None) -> Iterator[Message]:
         """The records that are written from now until time is up."""
         consumer = self._deployment.consumer
-        reading.assign(consumer, topic, {number: high for number, (_, high) in self._deployment.bounds(topic).items()})
+        reading.assign(consumer, topic, self._deployment.ends(topic))
         once_placed()
         while time.monotonic() < self._give_up_at:
-            for message in reading.next_messages(consumer):
-                if (error := message.error()) is None:
-                    yield message
-                else:
-                    reading.raise_if_hopeless(topic, error)
+            yield from next_records(consumer, topic)

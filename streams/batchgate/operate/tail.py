@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from batchgate.kafka import reading
 from batchgate.operate.deployment import Deployment, Message
+from batchgate.operate.following import next_records
 from batchgate.operate.glance import OutcomeReader
 from batchgate.records.outcome import Outcome
 
@@ -39,10 +40,7 @@ def tail(
     """From the epoch second `since`, or else from now. Raises `TimeoutError` once `timeout` seconds have passed."""
     topic, reader = deployment.names.outcomes, OutcomeReader(deployment.topology)
     give_up_at = time.monotonic() + timeout
-    if since is None:
-        starts = {partition: high for partition, (_, high) in deployment.bounds(topic).items()}
-    else:
-        starts = deployment.offsets_at(topic, since)
+    starts = deployment.ends(topic) if since is None else deployment.offsets_at(topic, since)
     keys = {tenant.encode() for tenant in wanted.tenants}
     for records in _follow(deployment, topic, starts) if follow else deployment.read(topic, starts):
         outcomes = (reader.whole(record) for record in records if not keys or record.key() in keys)
@@ -58,13 +56,7 @@ def _follow(deployment: Deployment, topic: str, starts: dict[int, int]) -> Itera
     reading.assign(consumer, topic, starts)
     look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_EVERY
     while True:
-        records = []
-        for message in reading.next_messages(consumer):
-            if (problem := message.error()) is None:
-                records.append(message)
-            else:
-                reading.raise_if_hopeless(topic, problem)
-        yield records
+        yield next_records(consumer, topic)
         if time.monotonic() > look_at:
             look_at = time.monotonic() + _LOOK_FOR_PARTITIONS_EVERY
             # While the broker is away there is nothing to add, and the consumer reconnects by itself.
