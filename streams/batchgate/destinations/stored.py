@@ -1,8 +1,8 @@
-"""Lets any destination take payloads that travel by reference, and stores results that the broker cannot hold."""
+"""Stands between the worker and any destination, so that payloads and results can travel by reference."""
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 
 from msgspec import Raw, Struct, json
 from msgspec.structs import asdict, replace
@@ -11,11 +11,12 @@ from batchgate.core.entry import Entry
 from batchgate.core.replies import Answered, Continue, Failed, Reply, Retry, Succeeded, Unavailable, Unknown
 from batchgate.core.traits import Appraisal
 from batchgate.core.work import Batch
+from batchgate.destinations.large_results import may_hold_large_result, result_name, store_large_results
 from batchgate.destinations.protocol import Destination
 from batchgate.destinations.segments.cutting import Segment, read_segment
 from batchgate.destinations.segments.progress import Progress, SegmentBatch
 from batchgate.records.item import Item
-from batchgate.store import MAX_INLINE_BYTES, BadReference, Store, StoreUnavailable, tenant_folder
+from batchgate.store import BadReference, Store, StoreUnavailable, tenant_folder
 from batchgate.store.objects import changed
 
 ROWS_REFUSED = "rows_refused"
@@ -24,7 +25,6 @@ ROWS_REFUSED = "rows_refused"
 _MAX_KEPT_RESULT_BYTES = 2000
 """Of a file's results so far. They are written again with every checkpoint."""
 _MAX_REFUSAL_LENGTH = 600
-_NOT_RESULTS = (Failed, Retry, Unknown, Continue)
 
 type Call = Callable[[Batch], Awaitable[Reply]]
 
@@ -64,8 +64,8 @@ class StoredPayloads(Destination):
             reply = await self._call_with_segments(batch, call)
         else:
             reply = await call(batch)
-        if self._store and isinstance(reply, Answered) and _encoded_size(reply.verdicts.values()) > MAX_INLINE_BYTES:
-            return await asyncio.to_thread(_store_large_results, self._store, batch, reply)
+        if self._store and isinstance(reply, Answered) and may_hold_large_result(reply):
+            return await asyncio.to_thread(store_large_results, self._store, batch, reply)
         return reply
 
     async def _call_with_segments(self, batch: Batch, call: Call) -> Reply:
@@ -131,7 +131,7 @@ class StoredPayloads(Destination):
             refusal = f" Before that: {progress.first_refusal}" if progress.refusals else ""
             return replace(verdict, message=progress.applied() + verdict.message + refusal)
 
-        folder = f"results/{_result_name(batch, entry)}"
+        folder = f"results/{result_name(batch, entry)}"
         result = json.encode(verdict.result if isinstance(verdict, Succeeded) else verdict)
         progress = replace(self._keep_result(batch.tenant, folder, progress, result), cursor=reading.segment.following)
         if not reading.segment.label.last:
@@ -183,31 +183,3 @@ def _with_payload(entry: Entry, readings: dict[str, _Reading]) -> Entry:
     if reading is None:
         return entry
     return replace(entry, item=replace(entry.item, payload=reading.segment.payload, ref=None, size=None))
-
-
-def _result_name(batch: Batch, entry: Entry) -> str:
-    """Differs for each outcome, so that a redrive or a replay leaves an earlier outcome's result alone."""
-    generation = entry.origin.generation if entry.origin else 0
-    return f"{batch.idempotency_key(entry)}-{entry.offset}-{generation}-{entry.redrive}"
-
-
-def _encoded_size(verdicts: Iterable[object]) -> int:
-    return len(json.encode([verdict for verdict in verdicts if type(verdict) not in _NOT_RESULTS]))
-
-
-def _store_large_results(store: Store, batch: Batch, reply: Answered) -> Answered:
-    verdicts = dict(reply.verdicts)
-    for entry in batch.entries:
-        verdict = verdicts.get(entry.item.id)
-        if isinstance(verdict, _NOT_RESULTS):
-            continue
-        success = verdict if isinstance(verdict, Succeeded) else Succeeded(verdict)
-        text = json.encode(success.result)
-        if len(text) > MAX_INLINE_BYTES:
-            try:
-                ref = store.put(batch.tenant, f"results/{batch.id}-{_result_name(batch, entry)}.json", text)
-            except StoreUnavailable, BadReference:
-                # The item has taken effect. Its outcome holds the result if it can, and says so if it cannot.
-                continue
-            verdicts[entry.item.id] = replace(success, result={"ref": ref, "size": len(text)})
-    return replace(reply, verdicts=verdicts)

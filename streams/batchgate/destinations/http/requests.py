@@ -8,6 +8,7 @@ from batchgate.destinations.expressions import Expression, decode_exactly, encod
 from batchgate.errors import TopologyError
 from batchgate.records.item import MAX_INTEGER, Item
 from batchgate.records.status import error
+from batchgate.topology.convert import table_of
 from batchgate.topology.http import HttpSettings
 
 _NULL = Raw(b"null")
@@ -47,13 +48,8 @@ def _envelope(batch: Batch, items: object) -> _Envelope:
     return _Envelope(batch.id, batch.tenant, batch.class_name, batch.scope, items)
 
 
-def _fields(value: Struct) -> dict[str, object]:
-    names = zip(value.__struct_encode_fields__, value.__struct_fields__, strict=True)
-    return {wire_name: getattr(value, name) for wire_name, name in names}
-
-
 def confirm_body(batch: Batch) -> bytes:
-    items = [{name: value for name, value in _fields(item).items() if name != "payload"} for item in _items(batch)]
+    items = [{name: value for name, value in table_of(item).items() if name != "payload"} for item in _items(batch)]
     return json.encode(_envelope(batch, items))
 
 
@@ -85,7 +81,7 @@ class ShapedBody:
         return b"".join(pieces) if self._lines else self._wrap(_envelope(batch, Raw(b"[%b]" % b",".join(pieces))))
 
     def _piece(self, item: _Item) -> bytes:
-        shaped = self._item.search(_fields(item) | {"payload": decode_exactly(item.payload)})
+        shaped = self._item.search(table_of(item) | {"payload": decode_exactly(item.payload)})
         if shaped is None:
             raise ValueError("it gives null")
         if not self._lines:
@@ -96,7 +92,7 @@ class ShapedBody:
         return b"".join(encode_exactly(line) + b"\n" for line in lines)
 
     def _wrap(self, envelope: _Envelope) -> bytes:
-        return encode_exactly(self._body.search(_fields(envelope)))
+        return encode_exactly(self._body.search(table_of(envelope)))
 
     def _appraise(self, item: Item) -> Appraisal:
         widest = _Item(item.id, item.version, _LONGEST_KEY, MAX_INTEGER, _LAST_ATTEMPT, item.payload or _NULL)
