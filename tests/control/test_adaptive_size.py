@@ -38,6 +38,16 @@ def test_the_size_settles_within_a_tenth_of_the_best_fixed_one(name):
     assert turns <= 3
 
 
+def test_a_bad_moment_just_before_a_cliff_does_not_strand_the_size_beyond_it():
+    def shape(items):
+        disturbed = items == 26 and 34 not in limits(scene)
+        return SHAPES["a cliff where a cache overflows"](items) * (4 if disturbed else 1)
+
+    scene = scene_with("min_items = 1\nmax_items = 100", shape, items=8000)
+    scene.finish()
+    assert limits(scene)[-1] in {20, 26}
+
+
 def test_the_size_is_fixed_without_a_floor():
     scene = scene_with("max_items = 40", SHAPES["a cliff where a cache overflows"], items=2000)
     scene.finish()

@@ -36,7 +36,7 @@ class Cluster:
     def helm(self, *arguments, values=None, check=True):
         home = {f"HELM_{kind}_HOME": str(self.folder / "helm") for kind in ("CACHE", "CONFIG", "DATA")}
         # The developer's own HELM_* settings could point at a real cluster.
-        environment = {"PATH": os.defpath, "KUBECONFIG": str(self._kubeconfig), **home}
+        environment = {"PATH": os.defpath, "KUBECONFIG": str(self._kubeconfig), "HOME": str(self.folder), **home}
         given = () if values is None else ("--values", "-")
         command = [program("helm"), *arguments, *given, "--namespace", NAMESPACE]
         return run(*command, input=json.dumps(values), env=environment, check=check)

@@ -69,6 +69,8 @@ def _classes(topology: Topology, lane: Lane) -> dict[str, dict[str, Any]]:
             continue
         for key in ("max_items", "max_weight"):
             batch[key] = min(filter(None, (batch[key], getattr(traits[item_class.route], key))), default=None)
+        if item_class.batch.max_weight is None and (best := traits[item_class.route].best_weight):
+            batch["closes_at_weight"] = best
         classes[name] = {
             "priority": own.priority,
             "weight": own.weight,

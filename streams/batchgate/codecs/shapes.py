@@ -16,7 +16,9 @@ from batchgate.topology.schema import Topology
 
 def tenant_of_key(key: bytes | None) -> str:
     if not key:
-        raise BadRecord("invalid", "The record has no key. The key is the tenant.")
+        raise BadRecord(
+            "invalid", "The record has no key. The key is the tenant, unless `[source.fields] tenant` names another."
+        )
     try:
         tenant = key.decode()
     except UnicodeDecodeError:

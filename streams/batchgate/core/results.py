@@ -220,6 +220,9 @@ class Results:
             for entry in entries:
                 entry.attempts += 1
                 self._set(entry, "uncertain", reason)
+            self._context.notice(
+                "batch_uncertain", "warning", batch_id=flight.batch.id, items=len(entries), code=reason.code
+            )
             return entries
         if len(groups(entries)) == 1:
             return self._failed_alone(flight, reason)

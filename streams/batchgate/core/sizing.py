@@ -51,6 +51,7 @@ class Sizer:
         self._rounds = self._hold_until = 0
         self._hold = 2
         self._changed_at = 0.0
+        self._measured_here = False
         self._usual_item_weight = 0.0
 
     def observe(self, event: BatchEvent, started_at: float) -> None:
@@ -77,9 +78,13 @@ class Sizer:
         binding = seen.full + seen.failed > seen.calls / 2
         if binding and seen.seconds:
             measured = seen.delivered / seen.seconds
-            before = self._yield_of(self._rung)
+            # What a rung delivered on an earlier visit may have been measured in a bad moment.
+            before = self._yield_of(self._rung) if self._measured_here else None
+            self._measured_here = True
             self._yields[self._rung] = (measured if before is None else 0.7 * before + 0.3 * measured, self._rounds)
-        here, below, above = (self._yield_of(self._rung + step) for step in (0, -1, 1))
+        here, above = self._yield_of(self._rung), self._yield_of(self._rung + 1)
+        # The best of all smaller sizes, so that one bad measurement cannot leave the size stranded beyond a cliff.
+        below = max(filter(None, map(self._yield_of, range(self._rung))), default=None)
         trouble = self._trouble(seen)
         # With a backlog, it is throughput that deadlines, memory and latency depend on.
         shrinking_costs = seen.queue_seconds > seen.seconds and here is not None and (below or 0) * _WORTHWHILE < here
@@ -120,6 +125,6 @@ class Sizer:
             return False
         self._rung += step
         self._class.max_items = limit = self._ladder[self._rung]
-        self._changed_at = self._context.now
+        self._changed_at, self._measured_here = self._context.now, False
         self._context.notice("batch_size_changed", item_class=self._class.name, limit=limit, reason=reason)
         return True

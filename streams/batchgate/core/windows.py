@@ -99,8 +99,7 @@ class Window:
         return (
             len(entries) <= self.item_class.ceiling
             and sum([entry.size for entry in entries]) <= self.max_bytes
-            and sum([entry.weight for entry in entries])
-            <= max_weight + _WEIGHT_TOLERANCE
+            and sum([entry.weight for entry in entries]) <= max_weight + _WEIGHT_TOLERANCE
         )
 
     def rank(self, entry: Entry, scorer: Scorer, *, late: bool = False) -> None:

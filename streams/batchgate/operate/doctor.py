@@ -218,7 +218,9 @@ class _Doctor:
         if not split:
             return
         named = "; ".join(f"{tenant!r} on {split[tenant]}" for tenant in sorted(split)[:_MAX_TENANTS_NAMED])
-        if all(zlib.crc32(tenant.encode()) % len(bounds) in partitions for tenant, partitions in split.items()):
+        if not self._topology.source.keyed_by_tenant:
+            remedy = "The tenant is not the records' key. If its items rely on none of these, nothing needs to change."
+        elif all(zlib.crc32(tenant.encode()) % len(bounds) in partitions for tenant, partitions in split.items()):
             remedy = "A producer seems to use librdkafka's default partitioner, CRC32. Set partitioner=murmur2_random."
         else:
             remedy = (

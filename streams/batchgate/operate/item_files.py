@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, json
 
 from batchgate.codecs import BadRecord
-from batchgate.codecs.item_json import read_item
+from batchgate.codecs.item_json import NO_CONTENT, read_item
+from batchgate.errors import BatchgateError
 from batchgate.files.numbers import DecimalMark, Numbers, whole_name
 from batchgate.files.rows import BadLine, Line, json_lines
-from batchgate.files.tables import Table, column_key
+from batchgate.files.tables import NoHeader, Table, column_key
 from batchgate.files.times import looks_like_number, parse_time
 from batchgate.records.item import Item
 
@@ -20,6 +21,7 @@ type Addressed = tuple[int, str | None, Item]
 
 FIELDS = ("tenant", *Item.__struct_encode_fields__)
 _EARLIEST_EPOCH_MS = 10**11
+_OWN_FIELDS = "For a file with names of its own, set `[source.fields]` in the topology."
 _MAX_IGNORED = 20
 _decode_members = json.Decoder(dict[str, Raw]).decode
 
@@ -72,7 +74,10 @@ def json_items(lines: Iterator[Line], ignored: set[str]) -> Iterator[Addressed]:
 
 def csv_items(lines: Iterator[Line], options: CsvOptions, ignored: set[str]) -> Iterator[Addressed]:
     """The columns that are no field make the payload, unless there is a `payload` column. Then they are `ignored`."""
-    table = Table(lines, ["id"], options.delimiter)
+    try:
+        table = Table(lines, ["id"], options.delimiter)
+    except NoHeader as problem:
+        raise BatchgateError(f"{problem} {_OWN_FIELDS}") from None
     readers = _cell_readers(options, Numbers(options.decimal, table.delimiter))
     columns = {name: index for name in FIELDS if (index := table.column(name)) is not None}
     if "ref" not in columns:
@@ -107,7 +112,7 @@ def _item_of(number: int, text: bytes) -> Item:
     try:
         return read_item(text)
     except BadRecord as problem:
-        raise BadLine(number, problem) from None
+        raise BadLine(number, f"{problem} {_OWN_FIELDS}" if str(problem) == NO_CONTENT else problem) from None
 
 
 def csv_events(lines: Iterator[Line], options: CsvOptions) -> Iterator[Line]:

@@ -50,7 +50,10 @@ class EmbeddingsSettings(ModelSettings, frozen=True, kw_only=True):
     max_request_tokens: Tokens = 200_000
     """The most tokens in a request. The default leaves room under OpenAI's 300,000, which it counts generously."""
     group_by_length: bool = True
-    """Texts of like length travel together. Where the server does not pad, `false` gives fewer and fuller requests."""
+    """Texts of like length travel together, about 400 tokens at a time to an `http://` URL.
+
+    Where the server does not pad, `false` gives fewer and fuller requests.
+    """
     max_reply: Size = Size(160_000_000)
     """The largest reply that is read, after decompression."""
 

@@ -16,6 +16,7 @@ from batchgate.topology.openai import EmbeddingsSettings
 
 _ESTIMATE_SLACK = 1.5
 """Only this far over the limit is an estimate proof enough. Nearer to it, the server decides."""
+_PAYLOAD_WANTED = "The payload must be a string or have `text`, unless `[destination] input` names the field"
 _OWN_SERVER_TOKENS = 400
 """Smaller batches have less padding, and stay in the processor's cache. Hosted services count requests instead."""
 
@@ -57,7 +58,7 @@ class EmbeddingsDestination(ModelDestination[EmbeddingsSettings]):
     def _appraise(self, item: Item) -> Appraisal:
         text = self._text(item)
         if not isinstance(text, str):
-            wanted = "`input` must give a string" if self._input else "The payload must be a string, or have `text`"
+            wanted = "`input` must give a string" if self._input else _PAYLOAD_WANTED
             return Appraisal(0, problem=error("empty_input", f"The item has no text to embed. {wanted}."))
         if not text.strip():
             return Appraisal(0, problem=error("empty_input", "The text to embed is empty."))
@@ -66,7 +67,8 @@ class EmbeddingsDestination(ModelDestination[EmbeddingsSettings]):
         if tokens > self._longest:
             # Some servers would cut it silently, and return a vector of its beginning.
             limit = f"`max_input_tokens` is {self._settings.max_input_tokens:,}"
-            appraisal.problem = error("too_large", f"The text has about {tokens:,} tokens, and {limit}.")
+            about = "" if self._settings.tokenizer else "about "
+            appraisal.problem = error("too_large", f"The text has {about}{tokens:,} tokens, and {limit}.")
         return appraisal
 
     def _request(self, items: list[Item]) -> bytes:
