@@ -22,7 +22,8 @@ def engine(rig, repeats):
         with rig.preloaded(ITEMS, form=form) as source:
             for run in runs:
                 results = {}
-                for peer in (*PYTHON_PEERS, *(("kafka_streams", "bare_copy") if form == "json" else ())):
+                # A machine's speed drifts, so the closest rival runs just before batchgate.
+                for peer in (*(("kafka_streams", "bare_copy") if form == "json" else ()), *reversed(PYTHON_PEERS)):
                     with rig.peer(peer, source) as (process, topic):
                         results[peer] = throughput(source, process, topic, ITEMS, PEER_SECONDS)
                 baselines = {name: figures["items_per_s"] for name, figures in results.items()}
@@ -39,6 +40,7 @@ def growth(rig, repeats):
     cases = {
         "backlog": ({"count": 300_000}, {"count": 3_000_000}),
         "tenants": ({"count": 200_000, "tenants": 10_000}, {"count": 200_000, "tenants": 100_000}),
+        "tenants_of_five_items": ({"count": 5 * n, "tenants": n, "in_a_row": 5} for n in (10_000, 100_000)),
         "partitions": ({"count": 600_000, "tenants": 480, "partitions": n} for n in (12, 120)),
     }
     runs = [{} for _ in range(repeats)]

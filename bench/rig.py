@@ -77,9 +77,9 @@ class Rig(ExitStack):
             project.close()
 
     @contextmanager
-    def preloaded(self, count, *, tenants=64, partitions=8, form="json", item=plain_item):
+    def preloaded(self, count, *, tenants=64, partitions=8, form="json", **load):
         with self.project(f'{NO_OP}[source]\nformat = "{form}"\npartitions = {partitions}') as project:
-            preload(project, count, tenants, item=item)
+            preload(project, count, tenants, **load)
             yield project
 
     @contextmanager
@@ -124,13 +124,14 @@ def http(port, extra=""):
     return f'[destination]\nkind = "http"\nurl = "http://127.0.0.1:{port}/batch"\n{extra}\n'
 
 
-def preload(project, count, tenants, prefix="tenant", item=plain_item):
+def preload(project, count, tenants, prefix="tenant", item=plain_item, in_a_row=1):
+    """The tenants take turns, each with so many items in a row."""
     keys, form = [f"{prefix}-{number}".encode() for number in range(tenants)], project.topology.source.format
     producer, topic = clients.producer(project.topology, {"linger.ms": 50}), project.names.items
     queued = 0
     for number in range(count):
         value = encode_item(item(number), form)
-        producer.produce(topic, value, keys[number % tenants])
+        producer.produce(topic, value, keys[number // in_a_row % tenants])
         queued += len(value)
         if queued > _MOST_QUEUED_BYTES:
             producer.flush()
