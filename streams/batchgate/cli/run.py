@@ -1,6 +1,5 @@
 """`batchgate run`."""
 
-import gc
 import os
 import re
 import secrets
@@ -15,6 +14,7 @@ import click
 from batchgate.cli._options import Address, topology_argument
 from batchgate.errors import BatchgateError
 from batchgate.kafka.connection import Unreachable
+from batchgate.kafka.garbage import Collector
 from batchgate.kafka.lanes import REFUSED, HeavyLane, answer_parent
 from batchgate.kafka.shell import log
 from batchgate.kafka.topics import verify_topics
@@ -123,9 +123,7 @@ def _stop_on_signals(worker: Worker, heavy: HeavyLane | None) -> Event:
 
 
 def _run(worker: Worker, heavy: HeavyLane | None) -> None:
-    # Entries are freed by their reference counts. Collecting as often as usual would walk them all for nothing.
-    gc.freeze()
-    gc.set_threshold(200_000)
+    Collector.take_over()
     if heavy is None:
         worker.run()
         return

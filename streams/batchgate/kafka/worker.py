@@ -16,6 +16,7 @@ from batchgate.kafka import clients
 from batchgate.kafka.budget_log import BudgetLog
 from batchgate.kafka.caller import Caller
 from batchgate.kafka.feeds import ControlFeed, InputFeed
+from batchgate.kafka.garbage import Collector
 from batchgate.kafka.membership import (
     LAST_COMMIT_TIME,
     LEAVING_TIME,
@@ -48,6 +49,7 @@ class Worker:
         traits = {name: destination.traits for name, destination in self._destinations.items()}
         self._engine = Engine(policy, traits, self._name, secrets.randbits(64), lease=session_timeout(policy) / 3)
         self._shell = Shell(policy, self._engine, observed=observed)
+        self._collector = Collector(self._shell.now())
         self._turned_at: float | None = None
         self._ready = False
         self._stop_by: float | None = None
@@ -166,6 +168,7 @@ class Worker:
             self._let_go(work.released)
 
     def _look_around(self, now: float) -> None:
+        self._collector.collect_if_due(now)
         if self._input.credit_owed and (not self._engine.has_enough_input or now > self._credit_granted_at + 0.2):
             self._input.grant_credit()
             self._credit_granted_at = now
@@ -208,6 +211,7 @@ class Worker:
         self._let_go(list(epochs))
 
     def _let_go(self, numbers: list[int]) -> None:
+        self._collector.partitions_gone(self._shell.now())
         for number in numbers:
             self._input.stop(number)
             if self._control is not None:
