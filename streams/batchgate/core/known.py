@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Iterable
-from itertools import chain
+
+from preshed.maps import PreshMap  # type: ignore[import-untyped]
 
 from batchgate.records.state import KnownPage, encode_state, state_key
 
@@ -25,8 +26,8 @@ class KnownIds:
         self._max_ids = max_ids
         self._max_age = max_age
         self._generation = generation
-        self.current: dict[int, int] = {}
-        self.previous: dict[int, int] = {}
+        # A dictionary would take three times the memory, and scatter its integers among the objects in use.
+        self.current, self.previous = PreshMap(), PreshMap()
         self.unwritten: list[int] = []
         """Keys and values, in turn, that are in `current` and in no page yet."""
         self._era = self._next_page = self._written = 0
@@ -37,22 +38,19 @@ class KnownIds:
             self._era, self._next_page, self._started_at = ours[-1].era, ours[-1].number + 1, ours[-1].started_at
         for page in ours:
             if page.era == self._era:
-                self.current.update(struct.iter_unpack("<QQ", page.pairs))
                 self._written += len(page.pairs) // 16
-            elif page.era == self._era - 1:
-                self.previous.update(struct.iter_unpack("<QQ", page.pairs))
+            if page.era >= self._era - 1:
+                era = self.current if page.era == self._era else self.previous
+                for key, value in struct.iter_unpack("<QQ", page.pairs):
+                    era[key] = value
 
     def get(self, key: int) -> int | None:
-        value = self.current.get(key)
-        return self.previous.get(key) if value is None else value
+        value: int | None = self.current[key]
+        return self.previous[key] if value is None else value
 
     def remember(self, key: int, digest: int, *, succeeded: bool) -> None:
         value = self.current[key] = digest if succeeded else digest | NOT_SUCCEEDED
         self.unwritten += (key, value)
-
-    def remember_successes(self, digests: dict[int, int]) -> None:
-        self.current.update(digests)
-        self.unwritten += chain.from_iterable(digests.items())
 
     def write(self, state: dict[str, bytes | None], now: float) -> None:
         for start in range(0, len(self.unwritten), _MAX_WORDS_IN_PAGE):
@@ -65,5 +63,5 @@ class KnownIds:
         self._written += len(self.unwritten) // 2
         self.unwritten.clear()
         if self._written >= self._max_ids or (self._written and now - self._started_at >= self._max_age):
-            self.previous, self.current, self._open_page = self.current, {}, b""
+            self.previous, self.current, self._open_page = self.current, PreshMap(self.current.capacity), b""
             self._era, self._next_page, self._written, self._started_at = self._era + 1, 0, 0, now

@@ -38,15 +38,15 @@ class Settlement:
     def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> Settled:
         """Each entry's status, result and error are set already."""
         partition = window.tenant.partition
-        latest, digests = partition.latest, {}
+        latest, remembered, unwritten = partition.latest, partition.known.current, partition.known.unwritten
         for entry in entries:
             if entry.tracked or entry.status != "succeeded":
                 self._conclude(partition, entry)
             else:
                 entry.stage = Stage.ENDED
                 del latest[entry.key]
-                digests[entry.key] = entry.digest
-        partition.known.remember_successes(digests)
+                remembered[entry.key] = entry.digest
+                unwritten += (entry.key, entry.digest)
         settled = self._settled(window, entries, batch_id)
         partition.writes.settled.append(settled)
         self._let_go(window, entries)

@@ -25,11 +25,13 @@ _POLL = 0.02
 _LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
 _SLICE = 125
+_MOST_PREFETCHED = 4 * 2**20
+"""Small records take five times their bytes while they wait, and more of them make nothing faster."""
 
 
 def queue_limits(shell: Shell, share: int) -> dict[str, int]:
     """Settings that keep one consumer's prefetch to a part of the memory budget."""
-    size = max(2**20, min(16 * 2**20, shell.topology.backpressure.memory // share))
+    size = max(2**20, min(_MOST_PREFETCHED, shell.topology.backpressure.memory // share))
     return {"queued.max.messages.kbytes": size // 1024, "fetch.max.bytes": max(2**20, size // 2)}
 
 
