@@ -220,14 +220,13 @@ class Readiness:
         unit = unit_of(entry)
         if entry.stage is not Stage.WAITING or (unit is not None and not unit.complete):
             return
-        if unit is None and not any(blockers(entry)):
-            return
-        if any(any(blockers(member)) for member in companions(entry)):
+        waits = any(any(blockers(member)) for member in companions(entry))
+        if waits:
             cycle = find_cycle(entry)
             names = ", ".join(repr(member.item.id) for member in cycle[:20])
             for member in cycle:
                 self._release.drop(member, "skipped", error("cycle", f"These items wait for each other: {names}."))
-        if entry.stage is Stage.WAITING:
+        if entry.stage is Stage.WAITING and (waits or unit is not None):
             self.inherit(entry)
 
     def _consider(self, entry: Entry) -> None:

@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from confluent_kafka import KafkaError
 from msgspec import DecodeError, json
 
 from batchgate.kafka import clients
-from batchgate.kafka.reading import assign, next_messages, raise_if_hopeless
+from batchgate.kafka.reading import assign, next_records
 from batchgate.kafka.shell import Shell, log
 from batchgate.records.budget import Claim
 
@@ -31,11 +30,7 @@ class BudgetLog:
         assign(consumer, self._topic, [0])
         while not shell.closing.is_set():
             self._producer.poll(0)
-            for message in next_messages(consumer):
-                problem: KafkaError | None = message.error()
-                if problem is not None:
-                    raise_if_hopeless(self._topic, problem)
-                    continue
+            for message in next_records(consumer, self._topic):
                 try:
                     claim = decoder.decode(message.value() or b"")
                 except DecodeError, UnicodeDecodeError:

@@ -92,6 +92,17 @@ def next_messages(consumer: Consumer, timeout: float = _POLL) -> list[Message]:
     return [] if first is None else [first, *consumer.consume(_BATCH, 0)]
 
 
+def next_records(consumer: Consumer, topic: str, timeout: float = _POLL) -> list[Message]:
+    """Perhaps none. The ends of partitions are passed over, and so are errors that the client mends by itself."""
+    records = []
+    for message in next_messages(consumer, timeout):
+        if (problem := message.error()) is None:
+            records.append(message)
+        else:
+            raise_if_hopeless(topic, problem)
+    return records
+
+
 def raise_if_hopeless(topic: str, problem: KafkaError) -> None:
     if problem.fatal() or problem.code() in _HOPELESS:
         raise BatchgateError(f"Cannot read {topic}: {problem.str()}. `batchgate doctor` says what to mend.")

@@ -6,12 +6,11 @@ from contextlib import closing
 from confluent_kafka import Message
 
 from batchgate.kafka import clients
-from batchgate.kafka.reading import assign, read_to_end
+from batchgate.kafka.reading import assign, next_records, read_to_end
 from batchgate.kafka.topics import TopicInfo
 from batchgate.ledger.book import Book
 from batchgate.ledger.rows import decode_key
 from batchgate.ledger.workers import Workers
-from batchgate.operate.following import next_records
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
 

@@ -11,8 +11,8 @@ from batchgate.client import Client
 from batchgate.codecs import BadRecord
 from batchgate.codecs.outcomes import OutcomeDecoder
 from batchgate.kafka import reading
+from batchgate.kafka.reading import next_records
 from batchgate.operate.deployment import Deployment
-from batchgate.operate.following import next_records
 from batchgate.records.item import Item
 from batchgate.records.state import PartitionStatus, decode_state, state_key
 from batchgate.records.status import Lane, Status

@@ -9,8 +9,8 @@ from confluent_kafka import KafkaException, TopicPartition
 from msgspec import Struct
 
 from batchgate.kafka import reading
+from batchgate.kafka.reading import next_records
 from batchgate.operate.deployment import Deployment, Message
-from batchgate.operate.following import next_records
 from batchgate.operate.glance import OutcomeReader
 from batchgate.records.outcome import Outcome
 
