@@ -1,7 +1,8 @@
 import time
+from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients, reading
@@ -97,3 +98,33 @@ def test_a_read_can_be_interrupted_and_names_a_missing_topic(p, consumer):
         reading.read_state(consumer, p.names.state, [0], interrupted=lambda: True)
     with pytest.raises(BatchgateError, match=f"{p.name}.absent"):
         reading.read_state(consumer, f"{p.name}.absent", [0])
+
+
+class Unsettled:
+    """A real consumer, whose first answers about its group are these errors."""
+
+    def __init__(self, consumer, codes, *, for_one_partition):
+        self._consumer, self._codes, self._for_one_partition = consumer, list(codes), for_one_partition
+
+    def committed(self, places, timeout):
+        if not self._codes:
+            return self._consumer.committed(places, timeout)
+        error = KafkaError(self._codes.pop())
+        if self._for_one_partition:
+            return [SimpleNamespace(error=error)]
+        raise KafkaException(error)
+
+
+@pytest.mark.parametrize("for_one_partition", [False, True])
+def test_a_groups_offsets_are_read_once_its_coordinator_has_settled(p, consumer, for_one_partition):
+    place = TopicPartition(p.names.items, 1, 7)
+    with reading.reader(p.topology) as member:
+        reading.group_offsets(member, [place], 60)
+        member.commit(offsets=[place], asynchronous=False)
+    passing = [KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_LOAD_IN_PROGRESS]
+    asked = [TopicPartition(p.names.items, 1)]
+    found = reading.group_offsets(Unsettled(consumer, passing, for_one_partition=for_one_partition), asked, 60)
+    assert [each.offset for each in found] == [7]
+    refused = Unsettled(consumer, [KafkaError.GROUP_AUTHORIZATION_FAILED], for_one_partition=for_one_partition)
+    with pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
+        reading.group_offsets(refused, asked, 60)

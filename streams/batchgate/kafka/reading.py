@@ -196,19 +196,43 @@ def apply_state(state: Mapping[int, dict[str, bytes]], records: Iterable[Message
             values[key] = value
 
 
-def answers_to[K](ask: Callable[[], Mapping[K, Future[Any]]]) -> dict[K, Any]:
-    """Asks again while a leader or coordinator is moving, which the admin client does not. Raises `KafkaException`."""
-    give_up_at = time.monotonic() + _ADMIN_PATIENCE
+def _once_settled[T](ask: Callable[[], T], patience: float) -> T:
+    """Asks again while a leader or coordinator is starting or moving, which the clients do not."""
+    give_up_at = time.monotonic() + patience
     while True:
-        asked = ask()
-        # A client that is dropped while an answer is pending hangs the process at exit.
-        wait(asked.values())
         try:
-            return {key: answer.result() for key, answer in asked.items()}
+            return ask()
         except KafkaException as problem:
             if problem.args[0].code() not in _PASSING or time.monotonic() > give_up_at:
                 raise
         time.sleep(_POLL)
+
+
+def answers_to[K](ask: Callable[[], Mapping[K, Future[Any]]]) -> dict[K, Any]:
+    """Of an admin client's request. Raises `KafkaException`."""
+
+    def answers() -> dict[K, Any]:
+        asked = ask()
+        # A client that is dropped while an answer is pending hangs the process at exit.
+        wait(asked.values())
+        return {key: answer.result() for key, answer in asked.items()}
+
+    return _once_settled(answers, _ADMIN_PATIENCE)
+
+
+def group_offsets(consumer: Consumer, places: list[TopicPartition], patience: float) -> list[TopicPartition]:
+    """What the consumer's group has committed. Raises `KafkaException`, also for one partition's error.
+
+    The admin client's own call crashes the process while the coordinator is not ready.
+    """
+
+    def offsets() -> list[TopicPartition]:
+        found = consumer.committed(places, patience)
+        if error := next((place.error for place in found if place.error), None):
+            raise KafkaException(error)
+        return found
+
+    return _once_settled(offsets, patience)
 
 
 def list_offsets(admin: AdminClient, topic: str, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:

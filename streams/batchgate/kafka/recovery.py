@@ -12,7 +12,7 @@ from batchgate.core.resume import Assignment
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.first_run import first_offsets
-from batchgate.kafka.reading import ReadStalled, log_bounds, read_state
+from batchgate.kafka.reading import ReadStalled, group_offsets, log_bounds, read_state
 from batchgate.kafka.shell import Shell, log
 from batchgate.kafka.silence import abandon
 from batchgate.kafka.topics import TopicInfo, describe_topics, ensure_topics, topic_specs
@@ -92,9 +92,7 @@ class Recovery:
         shell, names = self._shell, self._shell.names
         # This waits for any transaction of an earlier owner that has passed the group's check, so it must come first:
         # the state that is read afterwards can then no longer change.
-        places = self._consumer.committed([TopicPartition(shell.input_topic, number) for number in epochs], timeout=10)
-        if trouble := next((place.error for place in places if place.error), None):
-            raise KafkaException(trouble)
+        places = group_offsets(self._consumer, [TopicPartition(shell.input_topic, number) for number in epochs], 10)
         values = read_state(self._consumer, names.state, epochs, interrupted=shell.closing.is_set, patience=_PATIENCE)
         bounds = log_bounds(self._admin, shell.input_topic, epochs)
         control_bounds = log_bounds(self._admin, names.control, epochs) if shell.lane == "light" else {}

@@ -16,6 +16,7 @@ from batchgate.core.work import Encoded, Writes
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.membership import NAME_TAKEN
+from batchgate.kafka.reading import group_offsets
 from batchgate.kafka.shell import Shell, log
 from batchgate.kafka.steps import STEP_TIMEOUT, Steps
 from batchgate.observe.catalogue import TRANSACTION_TIME, TRANSACTIONS
@@ -225,11 +226,10 @@ class Transactions:
         try:
             while True:
                 with suppress(KafkaException):
-                    places = consumer.committed(asked, STEP_TIMEOUT)
-                    if not any(place.error for place in places):
-                        found = {place.partition: (place.metadata or "").rstrip("\0") for place in places}
-                        # A partition that has gone to another worker holds that worker's numbers.
-                        return any(found[writes.partition] == writes.metadata for writes in self._still_owned(commit))
+                    places = group_offsets(consumer, asked, STEP_TIMEOUT)
+                    found = {place.partition: (place.metadata or "").rstrip("\0") for place in places}
+                    # A partition that has gone to another worker holds that worker's numbers.
+                    return any(found[writes.partition] == writes.metadata for writes in self._still_owned(commit))
                 shell.rest(0.2)
         finally:
             consumer.close()

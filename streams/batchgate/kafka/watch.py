@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient
 
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
-from batchgate.kafka.reading import log_bounds, read_to_end
+from batchgate.kafka.reading import group_offsets, log_bounds, read_to_end
 from batchgate.kafka.shell import Shell, log
 from batchgate.kafka.topics import describe_topics
 from batchgate.observe.catalogue import BACKLOG, OLDEST_ITEM
@@ -86,7 +86,7 @@ class Watch:
 
 
 class _GroupLag:
-    """Asks through a consumer that joins nothing. The admin client's call can crash while a coordinator loads."""
+    """Asks through a consumer that joins nothing."""
 
     def __init__(self, shell: Shell, admin: AdminClient, group: str) -> None:
         self._admin = admin
@@ -101,7 +101,7 @@ class _GroupLag:
             topics = self._consumer.list_topics(timeout=_REQUEST_TIMEOUT).topics
             asked = [TopicPartition(name, number) for name, topic in topics.items() for number in topic.partitions]
             self._search_at = time.monotonic() + _SEARCH_INTERVAL
-        found = self._consumer.committed(asked, _REQUEST_TIMEOUT) if asked else []
+        found = group_offsets(self._consumer, asked, _REQUEST_TIMEOUT) if asked else []
         self._places = [place for place in found if place.offset >= 0]
         lag = 0
         for topic in {place.topic for place in self._places}:

@@ -11,7 +11,7 @@ from confluent_kafka.cimpl import NewPartitions, NewTopic
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.connection import REQUEST_TIMEOUT
-from batchgate.kafka.reading import log_bounds
+from batchgate.kafka.reading import answers_to, group_offsets, log_bounds
 from batchgate.kafka.topics import TopicInfo, describe_topics
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
@@ -62,15 +62,14 @@ def ensure_topic(admin: AdminClient, topology: Topology, events: TopicInfo) -> T
 
 
 def offset_reader(topology: Topology) -> closing[Consumer]:
-    """It joins no group. The admin client's own call crashes librdkafka while the coordinator is starting."""
+    """It joins no group."""
     return closing(clients.consumer(topology, {"group.id": ledger_name(topology)}))
 
 
 def committed_offsets(reader: Consumer, events: TopicInfo) -> dict[int, int]:
     reader.poll(0)
-    places = reader.committed(
-        [TopicPartition(events.name, number) for number in range(events.partitions)], REQUEST_TIMEOUT
-    )
+    asked = [TopicPartition(events.name, number) for number in range(events.partitions)]
+    places = group_offsets(reader, asked, REQUEST_TIMEOUT)
     return {place.partition: place.offset for place in places if place.offset > 0}
 
 
@@ -84,8 +83,12 @@ def backlog(admin: AdminClient, events: TopicInfo, committed: dict[int, int]) ->
 def forget_offsets(admin: AdminClient, topology: Topology) -> None:
     group = ledger_name(topology)
     give_up = time.monotonic() + _MEMBER_PATIENCE
-    while problem := admin.delete_consumer_groups([group], request_timeout=REQUEST_TIMEOUT)[group].exception():
-        error = problem.args[0]
+    while True:
+        try:
+            answers_to(lambda: admin.delete_consumer_groups([group], request_timeout=REQUEST_TIMEOUT))
+            return
+        except KafkaException as problem:
+            error = problem.args[0]
         if error.code() == KafkaError.GROUP_ID_NOT_FOUND:
             return
         if error.code() != KafkaError.NON_EMPTY_GROUP:

@@ -146,9 +146,9 @@ class Deployment:
         """The group's offsets, each with its metadata."""
         topic = self.names.input(lane)
         places = [TopicPartition(topic, number) for number in self.partitions(topic)]
-        # The admin client's own call crashes the process while the coordinator is not ready. This joins no group.
+        # This joins no group.
         with closing(clients.consumer(self.topology, {"group.id": self.names.group(lane)})) as consumer:
-            found = consumer.committed(places, REQUEST_TIMEOUT)
+            found = reading.group_offsets(consumer, places, REQUEST_TIMEOUT)
         return {place.partition: (place.offset, place.metadata or "") for place in found if place.offset >= 0}
 
 
