@@ -1,6 +1,6 @@
 import pytest
 
-from batchgate.core.replies import Lost
+from batchgate.core.replies import Lost, Unavailable
 from tests.simulation.scene import Scene
 
 SHAPES = {
@@ -46,6 +46,44 @@ def test_a_bad_moment_just_before_a_cliff_does_not_strand_the_size_beyond_it():
     scene = scene_with("min_items = 1\nmax_items = 100", shape, items=8000)
     scene.finish()
     assert limits(scene)[-1] in {20, 26}
+
+
+def test_a_concurrency_that_saws_against_a_short_queue_does_not_mislead_the_size():
+    def shape(items):
+        return 0.03 + 0.0005 * items + 0.0001 * items**2
+
+    for slots in (3, 4, 5):
+        scene = Scene("[batch]\nmin_items = 1", latency=lambda r: shape(len(r.items)), slots=slots, max_queue=slots)
+        scene.send_many(4200 * slots)
+        scene.run(12)
+        settled = len(scene.outcomes)
+        scene.run(4)
+        assert (len(scene.outcomes) - settled) / 4 > 0.9 * slots * 17 / shape(17)
+
+
+@pytest.mark.parametrize("spell", ["slow", "throttled"])
+def test_the_size_comes_back_soon_after_a_bad_spell(spell):
+    scene = scene_with("min_items = 1\nmax_items = 50", SHAPES["overhead dominates"], items=40_000)
+    healthy = scene.destination.latency
+    scene.run_until(lambda: 50 in limits(scene))
+    if spell == "slow":
+        scene.destination.latency = lambda request: 8 * healthy(request)
+    else:
+        scene.destination.door = lambda request: Unavailable("slow down", "throttled", retry_after=1)
+    scene.run(200)
+    scene.destination.latency, scene.destination.door = healthy, None
+    scene.run(40)
+    assert limits(scene)[-1] == 50
+
+
+def test_the_size_follows_a_destination_that_comes_to_favour_smaller_batches():
+    scene = scene_with("min_items = 1\nmax_items = 20", lambda items: 0.05 + 0.0025 * items, items=60_000)
+    scene.run_until(lambda: 20 in limits(scene))
+    scene.run(10)
+    # As fast as ever at the present size.
+    scene.destination.latency = lambda request: 0.001 + 0.00025 * len(request.items) ** 2
+    scene.run_until(lambda: limits(scene)[-1] < 8, 100)
+    assert "trial" in {change["reason"] for change in scene.noticed("batch_size_changed")}
 
 
 def test_the_size_is_fixed_without_a_floor():

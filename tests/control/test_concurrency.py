@@ -27,8 +27,18 @@ def brown_out(settings):
 
 def test_a_brownout_lowers_the_concurrency_which_comes_back_afterwards():
     (refused, recovered), (refused_if_fixed, _) = brown_out(""), brown_out("adaptive = false")
-    assert 10 * refused <= refused_if_fixed
+    assert 14 * refused <= refused_if_fixed
     assert recovered == 60
+
+
+def test_a_destination_with_no_queue_is_kept_busy_while_more_calls_are_tried():
+    scene = Scene("[batch]\nmax_items = 1", fixed=0.1, slots=6, max_queue=0)
+    scene.send_many(2000)
+    scene.run(5)
+    done, changes = len(scene.outcomes), len(scene.noticed("concurrency_changed"))
+    scene.run(20)
+    assert {change["limit"] for change in scene.noticed("concurrency_changed")[changes:]} == {6, 7}
+    assert len(scene.outcomes) - done > 0.93 * 20 * 60
 
 
 def test_big_batches_are_not_taken_for_a_slow_destination():

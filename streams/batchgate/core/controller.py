@@ -30,6 +30,8 @@ class Controller:
         self._lowered_after = 0
         self._clean_rounds = 0.0
         self._refused_at = inf
+        self._proven = 0.0
+        """The level that has just held for all its rounds under a refusal."""
         self._doubted_after: int | None = None
         self._target_out_of_reach = False
         self.pressures: dict[str, float] = {}
@@ -77,13 +79,21 @@ class Controller:
         self._congestion += 0.3 * ((congested if self._target_out_of_reach else over_target) - self._congestion)
         if self._congestion > 0.6:
             self._lower(0.7, "latency", call, calls_started)
-        elif self._congestion < 0.3 and self._window < self.ceiling:
+        elif self._congestion < 0.3 and self._window < self.ceiling and call > self._lowered_after:
             self._raise()
 
     def overloaded(self, reason: str, call: int, calls_started: int) -> None:
+        factor = 0.5
         if call > self._lowered_after:
-            self._refused_at = self._window
-        self._lower(0.5, reason, call, calls_started)
+            if self._proven < self._window <= 1.25 * self._proven + 1:
+                # Only the try for more has failed.
+                factor = self._proven / self._window
+            self._refused_at, self._proven = self._window, 0.0
+        elif self._refused_at < inf and self._window - 1 >= max(1.0, self._refused_at / 4):
+            # Many refusals at once mean that half is still too much, and would be refused again.
+            self._window -= 1
+            self._apply(reason)
+        self._lower(factor, reason, call, calls_started)
 
     def timed_out(self, call: int, calls_started: int) -> None:
         self._note_speed(slow=True)
@@ -96,7 +106,7 @@ class Controller:
     def _raise(self) -> None:
         self._clean_rounds += 1 / self._window
         if self._clean_rounds > _ROUNDS_BELOW_REFUSAL and self._refused_at < inf:
-            self._refused_at, self._clean_rounds = inf, 0.0
+            self._refused_at, self._proven, self._clean_rounds = inf, self._window, 0.0
         step = max(1.0, self._clean_rounds - 3)
         highest = min(self.ceiling, max(self._window, 0.9 * self._refused_at))
         self._window = min(highest, self._window + min(1.0, step / self._window))

@@ -291,7 +291,7 @@ class Dispatcher:
         route.calls += 1
         route.ordinary_calls += not flight.window.item_class.critical
         route.calls_started += 1
-        flight.number, flight.started_at = route.calls_started, now
+        flight.number, flight.started_at, flight.concurrency = route.calls_started, now, route.controller.limit
         route.queue_time += 0.1 * (now - flight.closed_at - route.queue_time)
         route.usual_items += max(0.1, 1 / route.calls_started) * (len(flight.batch.entries) - route.usual_items)
         by_count = len(flight.batch.entries) / flight.window.item_class.max_items

@@ -44,6 +44,8 @@ class Flight(Struct, eq=False):
     started_at: float = 0.0
     number: int = 0
     """Its place among the route's calls."""
+    concurrency: int = 1
+    """The route's limit on calls when this one started."""
 
     def enter(self, phase: Phase) -> None:
         if phase not in _NEXT_PHASES[self.phase]:
