@@ -9,13 +9,16 @@ from batchgate.codecs.problems import JSON_PROBLEMS, BadRecord, bad_json
 from batchgate.core.entry import UNREADABLE
 from batchgate.records.item import NO_PAYLOAD, Item
 
-NO_CONTENT = "The item has neither `payload` nor `ref`."
-
 _decode_item = json.Decoder(Item).decode
 _decode_members = json.Decoder(dict[str, Raw]).decode
 _decode_raw = json.Decoder(Raw).decode
 _NULL = Raw(b"null")
 _IDENTITY = ("id", "version", "order_key")
+
+
+class NoContent(BadRecord):
+    def __init__(self) -> None:
+        super().__init__("invalid", "The item has neither `payload` nor `ref`.")
 
 
 def checked_json(text: bytes) -> Raw:
@@ -34,7 +37,7 @@ def quick_item_json(text: bytes) -> Item:
 def check_item(item: Item) -> Item:
     if item.ref is None:
         if not item.payload:
-            raise BadRecord("invalid", NO_CONTENT)
+            raise NoContent
     elif item.payload == _NULL:
         # Many serialisers write every field, the unset ones as null.
         item = structs.replace(item, payload=NO_PAYLOAD)

@@ -5,9 +5,9 @@ import itertools
 import re
 from collections.abc import Collection, Iterator
 
+from batchgate.files.csv_habits import DELIMITERS, declared_delimiter, looks_like_total, repeats_header
 from batchgate.files.rows import MAX_LINE_CHARACTERS, BadLine, Line
 from batchgate.files.times import looks_like_number
-from batchgate.store.csv_habits import DELIMITERS, declared_delimiter, looks_like_total, repeats_header
 
 MAX_TITLE_LINES = 20
 _MAX_HEADER_LINES = 50

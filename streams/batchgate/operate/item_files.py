@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import DecodeError, Raw, Struct, ValidationError, defstruct, json
 
 from batchgate.codecs import BadRecord
-from batchgate.codecs.item_json import NO_CONTENT, read_item
+from batchgate.codecs.item_json import NoContent, read_item
 from batchgate.errors import BatchgateError
 from batchgate.files.numbers import DecimalMark, Numbers, whole_name
 from batchgate.files.rows import BadLine, Line, json_lines
@@ -111,8 +111,10 @@ def csv_items(lines: Iterator[Line], options: CsvOptions, ignored: set[str]) -> 
 def _item_of(number: int, text: bytes) -> Item:
     try:
         return read_item(text)
+    except NoContent as problem:
+        raise BadLine(number, f"{problem} {_OWN_FIELDS}") from None
     except BadRecord as problem:
-        raise BadLine(number, f"{problem} {_OWN_FIELDS}" if str(problem) == NO_CONTENT else problem) from None
+        raise BadLine(number, problem) from None
 
 
 def csv_events(lines: Iterator[Line], options: CsvOptions) -> Iterator[Line]:

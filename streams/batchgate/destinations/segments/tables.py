@@ -8,10 +8,13 @@ from itertools import islice
 from msgspec import Struct, json
 
 from batchgate.destinations.segments.lines import Lines
-from batchgate.store.csv_habits import DELIMITERS, declared_delimiter, looks_like_total, repeats_header
+from batchgate.files.csv_habits import DELIMITERS, declared_delimiter, looks_like_total, repeats_header
+from batchgate.files.times import looks_like_number
 
 _SAMPLE_LINES = 50
 _SAMPLE_BYTES = 2**18
+_MOST_ROWS_COMPARED = 10
+_NO_VALUE = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", r"\n", "unknown"}
 
 
 class Layout(Struct, frozen=True, array_like=True):
@@ -19,7 +22,7 @@ class Layout(Struct, frozen=True, array_like=True):
     wide: bool
     """Whether rows have several cells, in which case a row with one cell above the header is a title."""
     spaced: bool = False
-    """Whether a space follows every delimiter, and so is no part of the next cell."""
+    """Whether a space follows a delimiter in the header. Such spaces are then no part of any cell."""
 
 
 class Header(Struct, frozen=True):
@@ -53,9 +56,9 @@ def find_layout(lines: Lines) -> Layout:
         return agreed if header_is_wide or wide_rows * 3 > len(sample) else (0, 0)
 
     delimiter = max(DELIMITERS, key=agreement)
-    later_cells = [cell for row in csv.reader(sample, delimiter=delimiter) for cell in row[1:] if cell]
-    spaced = all(cell.startswith(" ") for cell in later_cells)
-    return Layout(delimiter, wide=agreement(delimiter) != (0, 0), spaced=spaced and bool(later_cells))
+    headings = next((row[1:] for row in csv.reader(sample, delimiter=delimiter) if any(row[1:])), [])
+    spaced = any(heading.startswith(" ") for heading in headings)
+    return Layout(delimiter, wide=agreement(delimiter) != (0, 0), spaced=spaced)
 
 
 def _records(lines: Lines, layout: Layout) -> Iterator[list[str]]:
@@ -86,15 +89,30 @@ def read_header(lines: Lines, layout: Layout) -> Header:
 
 
 def refuse_second_header(lines: Lines, layout: Layout, header: Header) -> None:
-    """Merged cells above the real header leave gaps in their row. Taken for the header, they misname every column."""
-    if all(header.headings[1:]):
+    """A title or merged cells taken for the header would misname every column, and units would pass for a record."""
+    first, *later = list(islice(_records(lines, layout), 1 + _MOST_ROWS_COMPARED)) or [[]]
+    if not first or any(map(_is_number, first)) or repeats_header(first, header.headings):
         return
-    records = _records(lines, layout)
-    cells = next(records, [])
-    words = {cell.strip() for cell in cells if cell.strip() and not any(map(str.isdecimal, cell))}
-    if len(words) == len(header.headings) and any(cell.strip()[-1:].isdecimal() for cell in next(records, [])):
+    words = {index: cell.strip() for index, cell in enumerate(first) if cell.strip().casefold() not in _NO_VALUE}
+    above_numbers = len(later) >= 2 and any(
+        all(index < len(row) and _is_number(row[index]) for row in later) and not any(map(str.isdecimal, word))
+        for index, word in words.items()
+    )
+    fills_gaps = (
+        not all(header.headings[1:])
+        and len({word for word in words.values() if not any(map(str.isdecimal, word))}) == len(header.headings)
+        and any(cell.strip()[-1:].isdecimal() for row in later[:1] for cell in row)
+    )
+    if above_numbers or fills_gaps:
         lines.number = header.line
-        raise lines.unreadable("has columns with no name, and the next row looks like a header too. Keep one of them")
+        raise lines.unreadable(
+            "is taken for the header, but the next row looks like a header too, or like units. "
+            "Keep only the row that names the columns. If that next row is a record, move it further down"
+        )
+
+
+def _is_number(cell: str) -> bool:
+    return looks_like_number(cell) and any(map(str.isdecimal, cell))
 
 
 def read_rows(lines: Lines, layout: Layout, header: Header) -> Iterator[bytes]:
