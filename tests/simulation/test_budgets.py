@@ -3,6 +3,7 @@ from bisect import bisect_left
 import pytest
 
 from batchgate.core.replies import Answered
+from batchgate.simulate import Timings
 from tests.simulation.scene import Scene
 
 ALONE = "[batch]\nmax_items = 1\n"
@@ -63,3 +64,21 @@ def test_a_budget_of_weight_follows_the_weight_that_calls_really_have():
     scene.send_many(300)
     scene.finish()
     assert rate(scene.calls) == pytest.approx(10, rel=0.05)
+
+
+def test_calls_that_a_slow_transaction_has_held_up_do_not_go_in_a_burst():
+    scene = Scene(ALONE + '[budget]\nrequests = "10/s"')
+    scene.send_many(80)
+    scene.run(2)
+    usual, scene.broker.timings.commit = scene.broker.timings.commit, 1.5
+    scene.run(0.2)
+    scene.broker.timings.commit = usual
+    scene.finish()
+    assert busiest(scene.calls, 1) <= 13
+
+
+def test_a_broker_that_is_always_slow_costs_none_of_the_budget():
+    scene = Scene(ALONE + '[budget]\nrequests = "10/s"', timings=Timings(commit=0.2))
+    scene.send_many(300)
+    scene.finish()
+    assert rate(scene.calls[50:]) == pytest.approx(10, rel=0.03)

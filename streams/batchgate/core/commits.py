@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from heapq import nlargest
+from math import inf
 
 from msgspec import Struct
 
@@ -29,7 +30,6 @@ _OVERDUE_AFTER = 0.25
 
 
 class _Commit(Struct):
-    began_at: float
     flights: list[Flight]
     partitions: list[Partition]
     last_ones: list[Partition]
@@ -47,7 +47,7 @@ class Commits:
 
     @property
     def is_overdue(self) -> bool:
-        return self._under_way is not None and self._context.now - self._under_way.began_at > _OVERDUE_AFTER
+        return self._context.now - self._context.commit_began_at > _OVERDUE_AFTER
 
     def plan(self, partitions: Collection[Partition], last_ones: list[Partition]) -> None:
         """The `last_ones` are being handed over, and have no call under way."""
@@ -63,7 +63,7 @@ class Commits:
         horizon = now - _STATUS_LEEWAY if busy else now + _STATUS_LEEWAY
         chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= horizon or p in last_ones]
         self._dispatcher.awaiting_commit = []
-        self._under_way = _Commit(now, flights, chosen, last_ones)
+        self._under_way, context.commit_began_at = _Commit(flights, chosen, last_ones), now
         has_outcomes = any(partition.writes.events for partition in chosen)
         self._gather_until = now + has_outcomes * min(_GATHERING_COMMITS * context.commit_time, _LONGEST_GATHERING)
         context.work.commit = [self._snapshot(partition, clean=partition in last_ones) for partition in chosen]
@@ -77,14 +77,14 @@ class Commits:
         """Returns the partitions that it held, and those of them that may now be handed over."""
         commit, context = self._under_way, self._context
         assert commit is not None, "no commit is under way"
-        self._under_way = None
+        began_at, context.commit_began_at, self._under_way = context.commit_began_at, inf, None
         if commit.partitions:
-            context.commit_time += 0.2 * (min(context.now - commit.began_at, 0.5) - context.commit_time)
+            context.commit_time += 0.2 * (min(context.now - began_at, 0.5) - context.commit_time)
         for partition in commit.partitions:
             if partition.owned:
                 partition.hold(-partition.memory_in_commit)
                 partition.memory_in_commit = 0
-                partition.lease_until = commit.began_at + self._lease + min(context.commit_time, self._lease)
+                partition.lease_until = began_at + self._lease + min(context.commit_time, self._lease)
         self._dispatcher.intents_committed(commit.flights)
         return commit.partitions, [partition for partition in commit.last_ones if partition.owned]
 
@@ -92,7 +92,7 @@ class Commits:
         context, progress = self._context, partition.progress
         writes, partition.writes = partition.writes, Writes(partition.number, partition.epoch)
         partition.memory_in_commit, partition.memory_in_writes = partition.memory_in_writes, 0
-        partition.commit_by = float("inf")
+        partition.commit_by = inf
         for settled in partition.ended_outside_calls.values():
             writes.events.append(
                 Summary(

@@ -35,6 +35,8 @@ class Context:
         """No partition needs a commit before then."""
         self.commit_time = 0.02
         """How long a transaction has lately taken."""
+        self.commit_began_at = inf
+        """Of the transaction under way, if there is one."""
 
     def notice(self, event: str, level: Literal["info", "warning", "error"] = "info", **fields: object) -> None:
         self.work.notices.append(Notice(event, level, fields))

@@ -146,8 +146,15 @@ class Dispatcher:
     def _staging_limit(self) -> float:
         return max(0.25, 4 * self._context.commit_time)
 
+    @property
+    def _commit_is_late(self) -> bool:
+        return self._context.now - self._context.commit_began_at > max(0.1, 2 * self._context.commit_time)
+
     def _may_call(self, route: Route) -> bool:
         breaker, context = route.breaker, self._context
+        if self.budgets.in_use and route.uses_intents and self._commit_is_late:
+            # Batches that were granted one by one would wait for their intents, and then all go at once.
+            return False
         free_at = max(breaker.wait_until, self.budgets.free_at(None) if self.budgets.in_use else 0.0)
         if free_at > context.now:
             context.wake_by(free_at)
