@@ -7,7 +7,7 @@ from math import log
 from msgspec import json
 from xxhash import xxh3_64_intdigest
 
-from batchgate.core.context import ENTRY_OVERHEAD, Context
+from batchgate.core.context import Context
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.hashing import DIGEST_MASK, payload_digest
 from batchgate.core.links import REVISIONS, companions
@@ -46,17 +46,62 @@ class Admission:
         self._last_arrival = 0.0
         self._counter = count()
 
-    def admit(self, tenant: Tenant, entry: Entry) -> None:
-        """Every item passes through here. One that uses no feature meets only tests, and no calls that it need not."""
-        item, partition = entry.item, tenant.partition
+    def admit(self, tenant: Tenant, entries: list[Entry]) -> None:
+        """Every item passes through here. Those that use no feature follow the one before them, many at once."""
+        partition, seed = tenant.partition, tenant.seed
+        latest, known_now, known_before = partition.latest, partition.known.current, partition.known.previous
+        all_need_care, inherited_below = tenant.sheds or not self._is_light, partition.inherited_below
+        leader, light_bytes = entries[0], 0.0
+        followers: list[Entry] = []
+        for entry in entries:
+            item = entry.item
+            # The same hashes as in `hashing`, without the cost of the calls.
+            id_text, payload = _encode(item.id), item.payload
+            entry.key = key = xxh3_64_intdigest(id_text, seed)
+            plain = item.version is None and item.ref is None
+            entry.digest = xxh3_64_intdigest(payload) & DIGEST_MASK if plain else payload_digest(item)
+            entry.size = size = len(id_text) + len(payload)
+            needs_care = (
+                not plain
+                or all_need_care
+                or entry.error is not None
+                or entry.filtered
+                or entry.ticket < inherited_below
+                or entry.origin is not None
+                or item.order_key is not None
+                or item.depends_on is not None
+                or item.unit is not None
+                or item.expires is not None
+                or key in latest
+                or key in known_now
+                or key in known_before
+            )
+            if (
+                size < light_bytes
+                and not needs_care
+                and item.weight is None
+                and item.priority is None
+                and item.deadline is None
+                and item.class_ == leader.item.class_
+                and item.scope == leader.item.scope
+            ):
+                latest[key] = entry
+                followers.append(entry)
+                continue
+            if followers:
+                self._admit_followers(leader, followers)
+                followers = []
+            leader, light_bytes = entry, self._admit_alone(partition, entry, needs_care)
+        if followers:
+            self._admit_followers(leader, followers)
+
+    def _admit_alone(self, partition: Partition, entry: Entry, needs_care: bool) -> float:
+        """Returns the size of id and payload below which entries like this one may follow it. Zero if none may."""
+        # An entry that ends at once may have taken its tenant with it.
+        item, key, tenant = entry.item, entry.key, partition.tenants.get(entry.tenant) or partition.tenant(entry.tenant)
         item_class = self._default if item.class_ is None else self._class_of(entry, item.class_)
         traits = item_class.route.traits
-        # The same hashes as in `hashing`, without the cost of the calls.
-        id_text = _encode(item.id)
-        entry.key = key = xxh3_64_intdigest(id_text, tenant.seed)
-        plain = item.version is None and item.ref is None
-        entry.digest = xxh3_64_intdigest(item.payload) & DIGEST_MASK if plain else payload_digest(item)
-        entry.size = len(id_text) + len(item.payload) + traits.item_bytes
+        entry.size += traits.item_bytes
         entry.weight = item_class.weight if item.weight is None else item.weight
         entry.priority = item_class.priority if item.priority is None else item.priority
         entry.arrived = self._next_arrival() if self._is_fifo else self._context.now
@@ -64,34 +109,14 @@ class Admission:
 
         window_key = (item_class.name, item.scope, band)
         entry.window = window = tenant.windows.get(window_key) or Window(tenant, item_class, window_key)
-        window.members += 1
-        tenant.count += 1
-        tenant.bytes += entry.footprint + ENTRY_OVERHEAD
+        window.join(1, entry.footprint)
 
         if item.deadline is not None or item_class.deadline is not None:
             self._set_deadline(entry, item_class)
-        known = partition.known
-        if (
-            not plain
-            or entry.error is not None
-            or entry.filtered
-            or entry.ticket < partition.inherited_below
-            or entry.origin is not None
-            or item.order_key is not None
-            or item.depends_on is not None
-            or item.unit is not None
-            or item.expires is not None
-            or key in partition.latest
-            or key in known.current
-            or key in known.previous
-            or (partition.awaited and key in partition.awaited)
-            or (partition.wishes.rows and key in partition.wishes.rows)
-            or (partition.blocked.rows and key in partition.blocked.rows)
-            or tenant.sheds
-            or not self._is_light
-        ):
+        watched = (partition.awaited, partition.wishes.rows, partition.blocked.rows)
+        if needs_care or entry.error is not None or key in watched[0] or key in watched[1] or key in watched[2]:
             self._admit_with_care(partition, entry)
-            return
+            return 0
         partition.latest[key] = entry
         if (
             entry.size >= window.surely_light_bytes
@@ -100,9 +125,23 @@ class Admission:
         ):
             self._release.release([entry])
         elif entry.weight == item_class.weight and entry.priority == item_class.priority and entry.deadline is None:
-            self._scheduler.enqueue_plain(window, entry)
+            self._scheduler.enqueue_plain(window, [entry], entry.size, entry.weight)
+            if traits.appraise is None and not self._is_fifo and not any(watched):
+                return window.surely_light_bytes - traits.item_bytes
         else:
             self._scheduler.enqueue([entry])
+        return 0
+
+    def _admit_followers(self, leader: Entry, followers: list[Entry]) -> None:
+        window, weight, priority, arrived = window_of(leader), leader.weight, leader.priority, leader.arrived
+        item_bytes = window.item_class.route.traits.item_bytes
+        for entry in followers:
+            entry.window, entry.weight, entry.priority = window, weight, priority
+            entry.arrived = arrived
+            entry.size += item_bytes
+        window.join(len(followers), sum([entry.footprint for entry in followers]))
+        size = sum([entry.size for entry in followers])
+        self._scheduler.enqueue_plain(window, followers, size, weight * len(followers))
 
     def _class_of(self, entry: Entry, name: str) -> ItemClass:
         item_class = self._classes.get(name)

@@ -134,12 +134,12 @@ class Dispatcher:
     def _lookahead(self, route: Route) -> int:
         """How many batches may wait for a slot with their intents committed.
 
-        A crash leaves each of them in doubt. So there are only as many as will start within two transactions.
+        A crash leaves each of them in doubt. So there are only as many as will start within three transactions.
         """
         duration, context = route.controller.usual_duration, self._context
         if duration is None or not route.uses_intents or context.now - route.last_call_ended_at > self._staging_limit:
             return 0
-        wanted = route.controller.limit * 2 * context.commit_time / max(duration, 1e-4)
+        wanted = route.controller.limit * 3 * context.commit_time / max(duration, 1e-4)
         return int(min(wanted, _MOST_STAGED_ITEMS / route.usual_items))
 
     @property

@@ -1,6 +1,7 @@
 """Decides which records are held in memory now, which are parked, and which to read again."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from itertools import islice
 from math import inf
 from typing import Literal
@@ -20,11 +21,16 @@ from batchgate.records.item import epoch_seconds
 from batchgate.records.state import REDRIVE_TICKETS
 from batchgate.topology.schema import DEFAULT_CLASS
 
-_MOST_FETCHED = 10_000
+_MOST_FETCHED = 2_000
+"""They are admitted at one go, and meanwhile no call can start."""
 _NEAR_DEADLINE = 600.0
 _SPARE_BELOW = 0.6
 _PARKED_COMMIT_DELAY = 1.0
 """Reading ahead alone is not worth a transaction at once: a crash would only read those records again."""
+
+
+def _memory_for(entries: list[Entry]) -> int:
+    return sum([entry.footprint for entry in entries]) + ENTRY_OVERHEAD * len(entries)
 
 
 class Intake:
@@ -36,7 +42,7 @@ class Intake:
         self._partitions = partitions
         self._classes = classes
         self._admission = admission
-        self._parks = context.topology.schedule.policy != "fifo"
+        self._is_fifo = context.topology.schedule.policy == "fifo"
         self._plenty = context.memory_limit // 8
         """While less than this is held in all, nobody is parked."""
         batch = context.topology.batch
@@ -102,7 +108,8 @@ class Intake:
         if first_reading:
             self._take_in(partition, entries)
         else:
-            self._admit_all(partition, entries)
+            for own in self._by_tenant(entries):
+                self._admit(partition.tenant(own[0].tenant), own, _memory_for(own))
         vanished = sought - BitMap64([entry.ticket for entry in entries])
         if vanished:
             report_gap(self._context, partition, "retention", vanished)
@@ -130,25 +137,34 @@ class Intake:
         return min(self._plenty, self._context.memory_limit / 2 / max(1, tenants))
 
     def _take_in(self, partition: Partition, entries: list[Entry]) -> None:
-        tenants, admit = partition.tenants, self._admission.admit
         share = self._share() if self._context.memory_held > self._plenty else self._plenty
-        held = 0
-        for entry in entries:
-            tenant = tenants.get(entry.tenant) or partition.tenant(entry.tenant)
-            crowded = tenant.parked is not None or tenant.bytes > share or tenant.count >= tenant.cap
-            if not (crowded and self._park(tenant, entry, share)):
-                held += entry.footprint + ENTRY_OVERHEAD
-                admit(tenant, entry)
-        partition.hold(held)
+        for own in self._by_tenant(entries):
+            tenant, size = partition.tenant(own[0].tenant), _memory_for(own)
+            if tenant.parked is None and tenant.bytes + size <= share and tenant.count + len(own) <= tenant.cap:
+                self._admit(tenant, own, size)
+                continue
+            for entry in own:
+                tenant = partition.tenants.get(entry.tenant) or partition.tenant(entry.tenant)
+                crowded = tenant.parked is not None or tenant.bytes > share or tenant.count >= tenant.cap
+                if not (crowded and self._park(tenant, entry, share)):
+                    self._admit(tenant, [entry], entry.footprint + ENTRY_OVERHEAD)
 
-    def _admit_all(self, partition: Partition, entries: list[Entry]) -> None:
+    def _by_tenant(self, entries: list[Entry]) -> Iterable[list[Entry]]:
+        """Tenants know nothing of each other's order, unless the policy is first in, first out."""
+        if self._is_fifo:
+            return [[entry] for entry in entries]
+        groups: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
-            partition.hold(entry.footprint + ENTRY_OVERHEAD)
-            self._admission.admit(partition.tenant(entry.tenant), entry)
+            groups[entry.tenant].append(entry)
+        return groups.values()
+
+    def _admit(self, tenant: Tenant, entries: list[Entry], size: int) -> None:
+        tenant.partition.hold(size)
+        self._admission.admit(tenant, entries)
 
     def _park(self, tenant: Tenant, entry: Entry, share: float) -> bool:
         parked, item, partition = tenant.parked, entry.item, tenant.partition
-        if tenant.sheds or entry.filtered or not self._parks:
+        if tenant.sheds or entry.filtered or self._is_fifo:
             return False
         if parked is None:
             small = tenant.count < self._two_batches[0] and tenant.bytes < self._two_batches[1]

@@ -27,18 +27,20 @@ class Scheduler:
         self._offers = count(1)
         self._turns_in_round = round(1 / self._settings.reserve) if self._settings.reserve else 0
 
-    def enqueue_plain(self, window: Window, entry: Entry) -> None:
-        entry.stage = Stage.QUEUED
-        window.plain.append(entry)
-        window.count += 1
-        window.bytes += entry.size
-        window.weight += entry.weight
-        if window.count == 1:
-            self._open(window, entry)
+    def enqueue_plain(self, window: Window, entries: list[Entry], size: int, weight: float) -> None:
+        """`size` and `weight` are the entries' sums."""
+        for entry in entries:
+            entry.stage = Stage.QUEUED
+        window.plain += entries
+        window.count += len(entries)
+        window.bytes += size
+        window.weight += weight
+        if window.count == len(entries):
+            self._open(window, entries[0])
         if window.reason is None:
             if reason := window.limit_reached():
                 self._close(window, reason)
-        elif len(window.plain) == 1:
+        elif len(window.plain) == len(entries):
             self._offer(window)
 
     def enqueue(self, group: list[Entry]) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, json
 
-from batchgate.core.context import WINDOW_OVERHEAD
+from batchgate.core.context import ENTRY_OVERHEAD, WINDOW_OVERHEAD
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.links import companions
 from batchgate.core.score import Scorer, effective_deadline
@@ -78,6 +78,11 @@ class Window:
         """Some entry has had a `doom`, so batches are checked for one before they go."""
         tenant.windows[key] = self
         tenant.partition.hold(WINDOW_OVERHEAD)
+
+    def join(self, count: int, footprint: int) -> None:
+        self.members += count
+        self.tenant.count += count
+        self.tenant.bytes += footprint + ENTRY_OVERHEAD * count
 
     def leave(self, count: int) -> None:
         """So many members have ended or moved. The window, and perhaps its tenant, goes with the last."""

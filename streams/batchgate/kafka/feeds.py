@@ -24,7 +24,7 @@ from batchgate.records.control import Command
 _POLL = 0.02
 _LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
-_SLICE = 125
+_SLICE = 250
 _MOST_PREFETCHED = 4 * 2**20
 """Small records take five times their bytes while they wait, and more of them make nothing faster."""
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from math import inf
 from queue import Empty
 from threading import Event, Thread
 
@@ -36,6 +37,7 @@ _STUCK_AFTER = 60.0
 _SAMPLE_INTERVAL = 0.5
 _CLOSING_TIME = 3.0
 _MOST_ERRANDS = 200
+_LONGEST_TURN = 0.0005
 
 
 class Worker:
@@ -128,7 +130,11 @@ class Worker:
             self._turned_at = time.monotonic()
             try:
                 errands.get(timeout=min(max(0.0, wake_at - shell.now()), _LONGEST_SLEEP))(shell.now())
+                # Where the destination is the limit, a slot that has come free must not wait for many errands.
+                step_by = inf if engine.has_enough_input else time.monotonic() + _LONGEST_TURN
                 for _ in range(_MOST_ERRANDS):
+                    if time.monotonic() > step_by:
+                        break
                     errands.get_nowait()(shell.now())
             except Empty:
                 pass
