@@ -164,3 +164,26 @@ def test_both_formats_give_a_reader_the_same_outcomes(batch):
     read = outcomes(AVRO, *batch)
     assert read == outcomes("", *batch)
     assert [(outcome.source.offset, outcome.result) for outcome in read] == [(one.offset, one.result) for one in batch]
+
+
+_ENDINGS = (
+    {},
+    {"attempts": 2},
+    {"deadline_met": True},
+    {"status": "duplicate"},
+    {"status": "uncertain", "in_doubt": True, "error": error("unconfirmed", "No reply.")},
+    {"status": "failed", "error": Error("refused", "\ud800")},
+    {"origin": Origin(1, 7, 0, redrive=4)},
+    {"result": Raw(b'"\xff"')},
+)
+
+
+@settings(SEEDED, max_examples=40)
+@given(st.lists(st.tuples(items, json_values, st.floats(0, 9), st.sampled_from(_ENDINGS)), min_size=8, max_size=14))
+def test_outcomes_that_are_written_together_are_those_that_each_would_have_alone(cases):
+    entries = [
+        entry_of(item, offset, **{"result": result, "weight": number, "cost": number / 2} | ending)
+        for offset, (item, result, number, ending) in enumerate(cases)
+    ]
+    alone = [json.loads(outcome_values("", entry)[0]) for entry in entries]
+    assert list(map(json.loads, outcome_values("", *entries))) == alone

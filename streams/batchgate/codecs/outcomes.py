@@ -8,6 +8,7 @@ from msgspec import UNSET, Raw, ValidationError, json, structs
 from batchgate.codecs.carry import Carry
 from batchgate.codecs.framing import open_registry, values_in
 from batchgate.codecs.headers import Headers, trace_headers
+from batchgate.codecs.outcome_json import Abridged
 from batchgate.codecs.problems import JSON_PROBLEMS, bad_json
 from batchgate.core.entry import Record
 from batchgate.core.work import Encoded, Settled
@@ -20,6 +21,7 @@ from batchgate.topology.schema import Topology
 lazy from batchgate.codecs.documents import outcome_schema
 lazy from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA, AvroOutcomes
 
+_WORTH_ABRIDGING = 8
 _encode_json = json.Encoder().encode
 
 
@@ -72,38 +74,41 @@ class OutcomeEncoder:
         )
         write = self._writer(outcome)
         carry = self._carry
+        abridges = self._format == "json" and carry is None and len(settled.entries) >= _WORTH_ABRIDGING
+        record: Outcome | Abridged = outcome
         values: list[bytes] = []
         traces: dict[int, Headers] = {}
+        shared = None
         for entry in settled.entries:
+            ending = (entry.status, entry.error, entry.attempts, entry.deadline_met, entry.in_doubt, entry.origin)
+            if ending != shared:
+                outcome.status, outcome.error, outcome.attempts, outcome.deadline_met, outcome.in_doubt, _ = ending
+                outcome.redrive, shared = entry.redrive, ending
+                # An error's text may be beyond encoding, and is seldom shared.
+                record = Abridged.of(outcome) if abridges and entry.error is None else outcome
             item = entry.item
-            outcome.id = item.id or None
+            record.id = item.id or None
+            record.version = item.version
+            record.result = entry.result
+            record.weight = entry.weight
+            record.cost = entry.cost
             source.offset = entry.offset
-            outcome.version = item.version
-            outcome.status = entry.status
-            outcome.result = entry.result
-            outcome.error = entry.error
-            outcome.attempts = entry.attempts
-            outcome.deadline_met = entry.deadline_met
-            outcome.weight = entry.weight
-            outcome.cost = entry.cost
-            outcome.redrive = 0 if entry.origin is None else entry.origin.redrive
-            outcome.in_doubt = entry.in_doubt
             try:
                 if carry is not None:
                     carry.apply(item, outcome)
-                value = write(outcome)
+                value = write(record)
                 if len(value) >= MAX_RECORD_BYTES:
-                    value = _reduced(outcome, write)
-                elif not value.isascii() and write is _encode_json:
+                    raise OverflowError
+                if not value.isascii() and write is _encode_json:
                     value.decode()
             except Exception:
-                value = _reduced(outcome, write)
+                value = _reduced(record.completed_by(outcome) if isinstance(record, Abridged) else outcome, write)
             if (headers := entry.record.headers()) and (trace := trace_headers(headers)):
                 traces[len(values)] = trace
             values.append(value)
         return Encoded(values, traces)
 
-    def _writer(self, first: Outcome) -> Callable[[Outcome], bytes]:
+    def _writer(self, first: Outcome) -> Callable[[Any], bytes]:
         frame = self._frame
         if self._format == "avro":
             return AvroOutcomes(frame or OUTCOME_SCHEMA.header, first, self._carry is not None).encode
