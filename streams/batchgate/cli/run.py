@@ -64,6 +64,9 @@ def command(
     Start as many as you like: they share the partitions. SIGTERM and Ctrl-C let the calls under way finish.
     """
     configure_logs(log_level, lane=lane or "light")
+    if parent is not None:
+        # The light lane gets a busy core first. This holds only for threads that start later.
+        os.nice(5)
     try:
         topology = load_topology(topology_file)
         worker = Worker(lane_policy(topology, lane or "light"), instance, observed=observed or http is not None)

@@ -85,7 +85,9 @@ class Transactions:
             # The broker is often still finishing one transaction when the next begins, and says to try again.
             "retry.backoff.ms": 1,
             "retry.backoff.max.ms": 250,
-            "linger.ms": 20,
+            # Readers of outcomes wait from a transaction's first record to its end. A handler that holds the heavy
+            # lane's interpreter stretches every step, so there the records leave only with the last one.
+            "linger.ms": 20 if shell.lane == "light" else 1000,
             # Each failure is logged here. The client would add several errors of its own to every rebalance.
             "log_level": 0,
         }
