@@ -4,8 +4,8 @@ from bench.peers import PYTHON_PEERS
 from bench.rig import NO_OP, require_audit, throughput
 
 ITEMS = 1_000_000
-PEER_SECONDS = 5
-"""Peers are timed for this long once they are under way, if they have not finished by then."""
+PEER_SECONDS = {"quix": 40, "kafka_streams": 40, "bare_copy": 40, "arroyo": 5, "faust": 5}
+"""How long each is timed, unless it finishes sooner. In 5 s, Quix has not yet committed, and the JVM is still cold."""
 
 
 def run_batchgate(rig, source, total, topology=NO_OP):
@@ -25,7 +25,7 @@ def engine(rig, repeats):
                 # A machine's speed drifts, so the closest rival runs just before batchgate.
                 for peer in (*(("kafka_streams", "bare_copy") if form == "json" else ()), *reversed(PYTHON_PEERS)):
                     with rig.peer(peer, source) as (process, topic):
-                        results[peer] = throughput(source, process, topic, ITEMS, PEER_SECONDS)
+                        results[peer] = throughput(source, process, topic, ITEMS, PEER_SECONDS[peer])
                 baselines = {name: figures["items_per_s"] for name, figures in results.items()}
                 for name, topology in (("batchgate", NO_OP), ("batchgate_idempotent", f"{NO_OP}idempotent = true")):
                     results[name] = figures = run_batchgate(rig, source, ITEMS, topology)

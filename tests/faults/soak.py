@@ -11,6 +11,7 @@ import random
 import secrets
 import shutil
 import signal
+import statistics
 import sys
 import tempfile
 import threading
@@ -175,7 +176,8 @@ def judge(soak):
         "uncertain": f"{statuses['uncertain']:,}",
         "audit": "passed" if audited.ok else "FAILED",
     }
-    figures |= {f"{lane} lane, MB": " ".join(peaks) for lane, peaks in memory_by_tenth(soak.memory).items()}
+    for measure, name in ((statistics.median, "median"), (max, "peak")):
+        figures |= {f"{lane}, {name} MB": sizes for lane, sizes in memory_by_tenth(soak.memory, measure).items()}
     broken = {violation.guarantee for violation in violations}
     figures |= {name: "BROKEN" if name in broken else "held" for name in guarantees.CHECKERS}
     for name, value in figures.items():
@@ -188,13 +190,12 @@ def listed(counts):
     return ", ".join(f"{name} {number:,}" for name, number in counts.most_common())
 
 
-def memory_by_tenth(samples):
-    """The largest resident size of one process in each tenth of the run."""
-    peaks, length = defaultdict(lambda: [0] * 10), samples[-1][0] + 1e-9
+def memory_by_tenth(samples, measure):
+    """The resident size of one process in each tenth of the run."""
+    lanes, length = defaultdict(lambda: [[] for _ in range(10)]), samples[-1][0] + 1e-9
     for at, lane, size in samples:
-        tenth = int(10 * at / length)
-        peaks[lane][tenth] = max(peaks[lane][tenth], size)
-    return {lane: [f"{size / 1e6:.0f}" if size else "-" for size in sizes] for lane, sizes in peaks.items()}
+        lanes[lane][int(10 * at / length)].append(size / 1e6)
+    return {lane: " ".join(f"{measure(mb):.0f}" if mb else "-" for mb in tenths) for lane, tenths in lanes.items()}
 
 
 def main(arguments=None):

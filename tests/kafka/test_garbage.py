@@ -17,7 +17,7 @@ def test_a_partition_that_has_gone_is_freed_though_the_interpreter_never_collect
     try:
         scene.light.engine.lose([0], scene.now)
         if told:
-            collector.partitions_gone(0)
+            collector.partitions_changed(0)
         collector.collect_if_due(seconds - 0.1)
         assert known_ids() is not None
         collector.collect_if_due(seconds)

@@ -37,7 +37,7 @@ def writer(p):
 def begin(writer, topic, **values):
     writer.begin_transaction()
     for key, value in values.items():
-        writer.produce(topic, value, key, partition=0)
+        writer.produce(topic, value, f"light/{key}", partition=0)
     assert writer.flush(90) == 0
 
 
@@ -45,24 +45,27 @@ def values_of(lists):
     return [record.value() for records in lists for record in records]
 
 
-def test_state_is_the_latest_committed_value_of_each_key(p, consumer, writer):
+def test_state_is_the_latest_committed_value_of_each_key_of_the_lane(p, consumer, writer):
     begin(writer, p.names.state, kept=b"old", removed=b"old")
     writer.commit_transaction(90)
     begin(writer, p.names.state, kept=b"new", removed=None)
     writer.commit_transaction(90)
     begin(writer, p.names.state, kept=b"aborted", never=b"aborted")
     writer.abort_transaction(90)
+    p.produce("heavy/kept", b"theirs", partition=0, topic=p.names.state)
+    p.flush()
 
-    assert reading.read_state(consumer, p.names.state, [0, 1]) == {0: {"kept": b"new"}, 1: {}}
+    assert reading.read_state(consumer, p.names.state, [0, 1], "light") == {0: {"light/kept": b"new"}, 1: {}}
+    assert reading.read_state(consumer, p.names.state, [0], "heavy") == {0: {"heavy/kept": b"theirs"}}
 
 
 def test_a_read_waits_for_what_an_open_transaction_hides(p, consumer, writer):
     begin(writer, p.names.state, open=b"1")
-    p.produce("behind", b"2", partition=0, topic=p.names.state)
+    p.produce("light/behind", b"2", partition=0, topic=p.names.state)
     p.flush()
     assert reading.log_bounds(p.admin, p.names.state, [0]) == {0: (0, 2)}
     with pytest.raises(reading.ReadStalled):
-        reading.read_state(consumer, p.names.state, [0], patience=0.3)
+        reading.read_state(consumer, p.names.state, [0], "light", patience=0.3)
 
     abort_at = [time.monotonic() + 0.2]
 
@@ -72,7 +75,8 @@ def test_a_read_waits_for_what_an_open_transaction_hides(p, consumer, writer):
             writer.abort_transaction(90)
         return False
 
-    assert reading.read_state(consumer, p.names.state, [0], interrupted=abort_midway) == {0: {"behind": b"2"}}
+    state = reading.read_state(consumer, p.names.state, [0], "light", interrupted=abort_midway)
+    assert state == {0: {"light/behind": b"2"}}
 
 
 def test_a_read_starts_at_the_log_start_and_can_go_on_from_its_ends(p, consumer):
@@ -95,9 +99,9 @@ def test_a_read_starts_at_the_log_start_and_can_go_on_from_its_ends(p, consumer)
 
 def test_a_read_can_be_interrupted_and_names_a_missing_topic(p, consumer):
     with pytest.raises(reading.Interrupted):
-        reading.read_state(consumer, p.names.state, [0], interrupted=lambda: True)
+        reading.read_state(consumer, p.names.state, [0], "light", interrupted=lambda: True)
     with pytest.raises(BatchgateError, match=f"{p.name}.absent"):
-        reading.read_state(consumer, f"{p.name}.absent", [0])
+        reading.read_state(consumer, f"{p.name}.absent", [0], "light")
 
 
 class Unsettled:

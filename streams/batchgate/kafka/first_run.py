@@ -17,7 +17,7 @@ def first_offsets(shell: Shell, admin: AdminClient, consumer: Consumer, partitio
     source, names = shell.topology.source, shell.names
     if source.start == "earliest" or (source.start is None and source.topic is None):
         return {}
-    values = read_state(consumer, names.state, [0], interrupted=shell.closing.is_set)
+    values = read_state(consumer, names.state, [0], "light", interrupted=shell.closing.is_set)
     if first_run := StoredState("light", values[0]).one(FirstRun):
         return first_run.offsets
     bounds = log_bounds(admin, names.items, range(partition_count))

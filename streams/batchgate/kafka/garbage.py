@@ -1,5 +1,6 @@
-"""Decides when the garbage collector runs in a worker."""
+"""Decides when a worker collects garbage and gives memory back to the system."""
 
+import ctypes
 import gc
 
 _INTERVAL = 300.0
@@ -22,10 +23,13 @@ class Collector:
         gc.freeze()
         gc.set_threshold(200_000)
 
-    def partitions_gone(self, now: float) -> None:
+    def partitions_changed(self, now: float) -> None:
         self._due = min(self._due, now + _AFTER_HANDOVER)
 
     def collect_if_due(self, now: float) -> None:
         if now >= self._due:
             self._due = now + _INTERVAL
             gc.collect()
+            # glibc keeps what each thread has freed, so the process would stay at the sum of its threads' peaks.
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                trim(0)

@@ -24,6 +24,8 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
+from batchgate.records.state import lane_prefix
+from batchgate.records.status import Lane
 from batchgate.topology.schema import Topology
 
 BEGINNING: int = OFFSET_BEGINNING
@@ -175,14 +177,16 @@ def read_state(
     consumer: Consumer,
     topic: str,
     partitions: Iterable[int],
+    lane: Lane,
     *,
     interrupted: Callable[[], bool] = lambda: False,
     patience: float = PATIENCE,
 ) -> dict[int, dict[str, bytes]]:
-    """The latest value of each key, for each partition of a compacted topic."""
+    """The latest value of each of the lane's keys, for each partition of the state topic."""
     state: dict[int, dict[str, bytes]] = {partition: {} for partition in partitions}
+    prefix = lane_prefix(lane).encode()
     for records in read_to_end(consumer, topic, list(state), interrupted=interrupted, patience=patience):
-        apply_state(state, records)
+        apply_state(state, (record for record in records if (record.key() or b"").startswith(prefix)))
     return state
 
 

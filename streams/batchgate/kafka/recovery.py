@@ -93,7 +93,9 @@ class Recovery:
         # This waits for any transaction of an earlier owner that has passed the group's check, so it must come first:
         # the state that is read afterwards can then no longer change.
         places = group_offsets(self._consumer, [TopicPartition(shell.input_topic, number) for number in epochs], 10)
-        values = read_state(self._consumer, names.state, epochs, interrupted=shell.closing.is_set, patience=_PATIENCE)
+        values = read_state(
+            self._consumer, names.state, epochs, shell.lane, interrupted=shell.closing.is_set, patience=_PATIENCE
+        )
         bounds = log_bounds(self._admin, shell.input_topic, epochs)
         control_bounds = log_bounds(self._admin, names.control, epochs) if shell.lane == "light" else {}
         stored = {number: StoredState(shell.lane, values[number]) for number in epochs}

@@ -203,6 +203,7 @@ class Worker:
             self._recovery.recover({number: epoch}, later=True)
             return
         self._awaiting_replay.pop(number, None)
+        self._collector.partitions_changed(now)
         if self._control is not None:
             self._control.follow(number, epoch, positions.control)
 
@@ -217,7 +218,7 @@ class Worker:
         self._let_go(list(epochs))
 
     def _let_go(self, numbers: list[int]) -> None:
-        self._collector.partitions_gone(self._shell.now())
+        self._collector.partitions_changed(self._shell.now())
         for number in numbers:
             self._input.stop(number)
             if self._control is not None:

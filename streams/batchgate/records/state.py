@@ -190,8 +190,12 @@ def bitmap_from(stored: bytes) -> BitMap64:
         raise BatchgateError(f"A bitmap in the state topic is damaged: {problem}") from problem
 
 
+def lane_prefix(lane: Lane) -> str:
+    return f"{lane}/"
+
+
 def state_key(lane: Lane, kind: type[StateRecord], name: object = None) -> str:
-    return f"{lane}/{kind.kind}" if name is None else f"{lane}/{kind.kind}/{name}"
+    return lane_prefix(lane) + (kind.kind if name is None else f"{kind.kind}/{name}")
 
 
 def encode_state(record: StateRecord) -> bytes:
