@@ -14,8 +14,8 @@ from batchgate.dev.runtime import KAFKA_VERSION, cache_folder, find_java
 HERE = Path(__file__).parent
 PYTHON_PEERS = {
     # The newest Python that each supports.
-    "quix": ("3.13", "quixstreams==3.28.1"),
     "arroyo": ("3.15", "sentry-arroyo==2.48.0"),
+    "quix": ("3.13", "quixstreams==3.28.1"),
     "faust": ("3.14", "faust-streaming[uvloop]==0.15.3", "aiokafka==0.14.0", "packaging"),
 }
 

@@ -8,6 +8,8 @@ app = Application(
     consumer_group=work.OUTPUT,
     auto_offset_reset="earliest",
     processing_guarantee="exactly-once",
+    # Each commit leaves deletions in RocksDB that slow the windows down.
+    commit_interval=30,
     use_changelog_topics=False,
     auto_create_topics=False,
     loglevel="WARNING",
