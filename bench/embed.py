@@ -75,17 +75,26 @@ def in_arrival_order(origin, texts, batch_size):
 
 
 class Pipeline:
-    """One running worker, and a reader of its outcomes."""
+    """A topology, and a reader of its outcomes."""
 
-    def __init__(self, project):
-        self._project = project
+    def __init__(self, project, origin):
+        self._project, self._origin = project, origin
         self._published = 0
-        self._reader = clients.consumer(project.topology)
+        self._reader = clients.consumer(project.topology, {"fetch.wait.max.ms": 500})
         partitions = self._reader.list_topics(project.names.outcomes, 30).topics[project.names.outcomes].partitions
         self._reader.assign([TopicPartition(project.names.outcomes, partition, 0) for partition in partitions])
-        self._worker = project.start("run")
 
     def embed(self, texts):
+        """The worker runs only for its turn: even an idle one would take CPU time from the baselines."""
+        self._worker = self._project.start("run")
+        try:
+            self._timed(texts[:50])
+            post(f"{self._origin}/work")
+            return self._timed(texts)
+        finally:
+            self._worker.stop()
+
+    def _timed(self, texts):
         ids = [str(number) for number in range(self._published, self._published + len(texts))]
         self._published += len(texts)
         started = time.perf_counter()
@@ -104,7 +113,6 @@ class Pipeline:
 
     def close(self):
         self._reader.close()
-        self._worker.stop()
 
 
 def largest_difference(vectors, reference):
@@ -117,8 +125,6 @@ def spread(values):
 
 
 def measure(origin, pipelines, texts, repeats):
-    for pipeline in pipelines.values():
-        pipeline.embed(texts[:50])
     batch_size = min(OFFLINE_BATCH_SIZES, key=lambda size: offline(origin, texts, size)[0])
     contenders = {
         "offline": lambda: offline(origin, texts, batch_size),
@@ -172,7 +178,9 @@ def run(traces, *, items=1000, repeats=3, broker=None):
             name: stack.enter_context(contextlib.closing(Project(broker, folder, topology + more)))
             for name, more in {"batchgate": "", "with_tokenizer": tokenizer}.items()
         }
-        pipelines = {name: stack.enter_context(contextlib.closing(Pipeline(each))) for name, each in projects.items()}
+        pipelines = {name: Pipeline(each, origin) for name, each in projects.items()}
+        for pipeline in pipelines.values():
+            stack.callback(pipeline.close)
         figures = measure(origin, pipelines, texts, repeats)
         for project in projects.values():
             project.cli("audit")

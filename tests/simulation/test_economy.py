@@ -55,6 +55,31 @@ def test_a_steady_stream_of_outcomes_shares_transactions_and_statuses_stay_fresh
     assert min(later - earlier for earlier, later in pairwise(commits)) > 0.014
 
 
+def delays_behind_a_backlog(tables):
+    """Returns the seconds from each call's end to its outcome's commit, and the number of transactions."""
+    scene = Scene(f"{tables}\nconcurrency = 2\n[batch]\nmax_items = 1", partitions=4, fixed=0.1)
+    for number in range(400):
+        scene.send(str(number), tenant=f"t{number % 4}", partition=number % 4)
+    scene.run(10)
+    scene.send("urgent", tenant="t0", partition=0, priority=100)
+    scene.finish()
+    landings = zip(scene.outcomes, scene.broker.committed_at, strict=True)
+    delays = {outcome.id: at - outcome.ended_at / 1000 for outcome, at in landings}
+    return delays, len(set(scene.broker.committed_at))
+
+
+def test_outcomes_that_have_queued_for_long_share_fewer_transactions_but_an_urgent_one_does_not_wait():
+    delays, transactions = delays_behind_a_backlog(IDEMPOTENT)
+    assert transactions < 100
+    assert max(delays.values()) < 0.3
+    assert delays["urgent"] < 0.06
+
+
+def test_outcomes_that_a_crash_would_make_uncertain_never_wait_for_company():
+    delays, _ = delays_behind_a_backlog("[destination]")
+    assert max(delays.values()) < 0.06
+
+
 def test_the_entries_of_a_lost_partition_are_freed():
     def alive():
         gc.collect()

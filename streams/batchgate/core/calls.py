@@ -17,6 +17,8 @@ _RESULT_NAMES: dict[type[Reply], CallResult] = {
     Unavailable: "unavailable",
     Lost: "lost",
 }
+_LEISURE_SHARE = 0.1
+_MOST_LEISURE = 0.25
 
 
 class Calls:
@@ -85,7 +87,7 @@ class Calls:
         if weights is not None and isinstance(reply, Answered):
             self._learn_weights(flight, weights)
         settled = self._settlement.end_batch(window, ended, batch.id) if ended else None
-        flight.partition.changed()
+        flight.partition.changed(self._leisure(flight) if len(ended) == len(entries) else 0.0)
         event = BatchEvent(
             tenant=batch.tenant,
             class_=batch.class_name,
@@ -112,6 +114,21 @@ class Calls:
         if window.item_class.sizer is not None and batch.purpose == "send":
             window.item_class.sizer.observe(event, flight.started_at, flight.concurrency)
         return settled
+
+    @staticmethod
+    def _leisure(flight: Flight) -> float:
+        """How long its outcomes may wait for others to share their transaction, which spares the broker.
+
+        A tenth more goes unnoticed by items that have queued for long. Not where a crash would leave them uncertain.
+        """
+        route, entries = flight.route, flight.batch.entries
+        if not route.settings.idempotent or not route.ordinary or flight.window.item_class.critical:
+            return 0.0
+        queued = flight.started_at - flight.closed_at
+        if queued < _MOST_LEISURE or any(entry.tracked for entry in entries):
+            return 0.0
+        queued = min(queued, flight.started_at - max([entry.arrived for entry in entries]))
+        return min(_LEISURE_SHARE * queued, _MOST_LEISURE)
 
     @staticmethod
     def _observed_weights(flight: Flight, reply: Reply) -> list[float] | None:

@@ -61,7 +61,11 @@ class Commits:
         # Statuses share one transaction. They stay out of those that items wait for, unless there is no other.
         busy = any(partition.commit_by <= now for partition in partitions)
         horizon = now - _STATUS_LEEWAY if busy else now + _STATUS_LEEWAY
-        chosen = [p for p in partitions if p.commit_by <= now or p.status_due <= horizon or p in last_ones]
+        chosen = [
+            p
+            for p in partitions
+            if p.commit_by <= now or p.has_uncommitted_endings or p.status_due <= horizon or p in last_ones
+        ]
         self._dispatcher.awaiting_commit = []
         self._under_way, context.commit_began_at = _Commit(flights, chosen, last_ones), now
         has_outcomes = any(partition.writes.events for partition in chosen)

@@ -36,7 +36,7 @@ class Settlement:
         self.count = 0
 
     def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> Settled:
-        """Each entry's status, result and error are set already."""
+        """Each entry's status, result and error are set already. The caller asks for the commit."""
         partition = window.tenant.partition
         latest, remembered, unwritten = partition.latest, partition.known.current, partition.known.unwritten
         for entry in entries:
@@ -65,6 +65,7 @@ class Settlement:
             partition.writes.settled.append(settled)
         else:
             settled.entries.append(entry)
+        partition.changed()
         self._let_go(window, [entry])
 
     def end_diverted(self, entry: Entry, status: Status) -> None:
@@ -74,6 +75,7 @@ class Settlement:
         window.tenant.idle -= 1
         window.tenant.bytes += ENTRY_OVERHEAD
         self._remember(window.tenant.partition, entry)
+        window.tenant.partition.changed()
         self._let_go(window, [entry])
 
     def divert(self, group: list[Entry]) -> None:
@@ -142,7 +144,6 @@ class Settlement:
         partition.progress.finish([entry.ticket for entry in entries])
         held = sum([entry.footprint for entry in entries]) + ENTRY_OVERHEAD * len(entries)
         partition.memory_in_writes += held
-        partition.changed()
         self.count += len(entries)
         tenant.bytes -= held
         tenant.count -= len(entries)

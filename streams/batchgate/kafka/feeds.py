@@ -151,7 +151,8 @@ class InputFeed(Feed):
     """Decodes the lane's input. It stays at most two polls ahead of the core."""
 
     def __init__(self, shell: Shell) -> None:
-        settings = queue_limits(shell, 16) | {"fetch.wait.max.ms": 20}
+        # A partition that resumes waits for the fetch under way, but each empty fetch costs the broker.
+        settings = queue_limits(shell, 16) | {"fetch.wait.max.ms": 50 if shell.lane == "light" else 200}
         super().__init__(shell, shell.input_topic, settings)
         self._decoder = ItemDecoder(shell.topology)
         self._credit = Semaphore(_CHUNKS_IN_TRANSIT)
