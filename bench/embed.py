@@ -133,6 +133,7 @@ def measure(origin, pipelines, texts, repeats):
         "one_per_call": lambda: in_arrival_order(origin, texts, 1),
     }
     seconds = {name: [] for name in contenders}
+    server_seconds = {name: [] for name in contenders}
     work, reference, difference = {}, None, 0.0
     post(f"{origin}/work")
     for _ in range(repeats):
@@ -140,6 +141,7 @@ def measure(origin, pipelines, texts, repeats):
             elapsed, vectors = contender()
             seconds[name].append(elapsed)
             work[name] = post(f"{origin}/work")
+            server_seconds[name].append(work[name]["cpu_seconds"])
             reference = reference or vectors
             difference = max(difference, largest_difference(vectors, reference))
     ratios = {
@@ -154,6 +156,7 @@ def measure(origin, pipelines, texts, repeats):
         "items": len(texts),
         "offline_batch_size": batch_size,
         "items_per_second": {name: spread([len(texts) / each for each in times]) for name, times in seconds.items()},
+        "server_cpu_seconds": {name: spread(times) for name, times in server_seconds.items()},
         "calls": {name: done["calls"] for name, done in work.items()},
         "padding": {name: done["padded"] / done["tokens"] for name, done in work.items()},
         "speed_over_baseline": ratios,

@@ -33,6 +33,7 @@ class Model:
         self._session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"), options)
         self._cores = ThreadPoolExecutor(os.process_cpu_count())
         self._shapes = []
+        self._cpu_seconds = 0.0
 
     def _tokens(self, text):
         return self._tokenizer.encode(text).ids
@@ -77,7 +78,9 @@ class Model:
     def work(self, request):
         """Since the last time that this was asked."""
         shapes, self._shapes = self._shapes, []
+        before, self._cpu_seconds = self._cpu_seconds, time.process_time()
         return {
+            "cpu_seconds": self._cpu_seconds - before,
             "calls": len(shapes),
             "tokens": sum(each[0] for each in shapes),
             "padded": sum(each[1] for each in shapes),
