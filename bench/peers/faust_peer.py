@@ -20,7 +20,6 @@ app = faust.App(
     key_serializer="raw",
     value_serializer="raw",
 )
-output = app.topic(work.OUTPUT)
 threads = ThreadPoolExecutor(work.SLOTS)
 
 
@@ -33,7 +32,8 @@ async def process(stream):
         else:
             outcomes = work.handle("all", items)
         for outcome in outcomes:
-            await output.send(key=b"all", value=work.encode(outcome))
+            # The producer itself is far quicker than a topic's `send`.
+            await app.producer.send(work.OUTPUT, b"all", work.encode(outcome), None, None, None)
 
 
 sys.argv[1:] = ["worker", "--loglevel", "warn"]
