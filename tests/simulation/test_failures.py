@@ -245,6 +245,39 @@ def test_an_attempt_that_confirm_has_not_seen_is_refused_when_it_lands_late():
     assert scene.outcome("x").attempts == 2
 
 
+def exhausted_by_lost_calls(count):
+    """Every attempt is lost on its way, and `confirm` promises to refuse each."""
+    scene = Scene("[batch]\nmax_items = 1\n[retry]\nmax_attempts = 2", traits=CONFIRMS)
+    working = scene.destination.script
+    for number in range(count):
+        scene.destination.script = lambda _: Lost("reset")
+        scene.send(f"lost{number}", payload="x" * (2**21 if number == 0 else 1))
+        scene.drain()
+        scene.destination.script = working
+        scene.send(f"fine{number}")
+        scene.drain()
+    assert scene.statuses == {"failed": count, "succeeded": count}
+    return scene
+
+
+def test_a_redrive_in_either_lane_uses_no_attempt_that_confirm_has_ruled_out():
+    scene = exhausted_by_lost_calls(2)
+    assert scene.operator.redrive() == 2
+    scene.finish()
+    redriven = sorted((outcome.lane, outcome.status, outcome.attempts) for outcome in scene.outcomes if outcome.redrive)
+    assert redriven == [("heavy", "succeeded", 1), ("light", "succeeded", 1)]
+
+
+def test_a_probe_does_not_repeat_a_ruled_out_attempt_for_ever():
+    scene = Scene("[destination]\nconcurrency = 1\n[batch]\nmax_items = 1", traits=CONFIRMS)
+    # As after a replay, which numbers the attempts anew.
+    scene.destination.withdrawn |= {(("t", f"i{number}", number), k) for number in range(20) for k in (1, 2, 3)}
+    scene.send_many(20)
+    scene.finish()
+    assert scene.noticed("breaker_opened")
+    assert scene.statuses == {"succeeded": 20}
+
+
 def test_confirm_is_asked_again_after_an_outage_of_any_length():
     def dies(request):
         scene.destination.door = lambda request: Unavailable("connection refused")

@@ -91,7 +91,7 @@ def read_origin(headers: Sequence[tuple[str, bytes | None]] | None) -> Origin | 
         raise BadRecord("unreadable", f"The {ORIGIN_HEADER} header is damaged.") from None
     if origin.format != ORIGIN_FORMAT:
         raise BadRecord("unreadable", f"The {ORIGIN_HEADER} header is not in format {ORIGIN_FORMAT}.")
-    counts = (origin.offset, origin.generation, origin.redrive, origin.ticket, origin.unit_size)
+    counts = (origin.offset, origin.generation, origin.redrive, origin.ticket, origin.unit_size, origin.attempts)
     if min(counts) < 0 or max(counts) > MAX_INTEGER:
         raise BadRecord("unreadable", f"The {ORIGIN_HEADER} header holds a number that is out of range.")
     return origin

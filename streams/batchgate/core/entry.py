@@ -112,5 +112,10 @@ class Entry(Struct, eq=False):
         return self.origin.timestamp if self.origin else self.record.timestamp()[1]
 
     @property
+    def attempt(self) -> int:
+        """The next one's number. It goes on after a redrive, since `confirm` may have ruled the earlier ones out."""
+        return self.attempts + 1 if self.origin is None else self.origin.attempts + self.attempts + 1
+
+    @property
     def redrive(self) -> int:
         return self.origin.redrive if self.origin else 0

@@ -262,10 +262,12 @@ class Results:
             route.breaker.trip(cause, detail, flight.number, route.calls_started)
 
     def _spend_attempt(self, flight: Flight, entry: Entry, reason: Error, *, counted: bool) -> bool:
-        """False if that was the last one. While the breaker is open the attempt is free."""
+        """False if that was the last one. While the breaker is open, none is."""
         entry.attempts += not counted
         if flight.route.breaker.is_open and flight.batch.purpose == "send":
-            entry.attempts -= 1
+            # The answer may mean that `confirm` has ruled this number out, and then only the next can work.
+            if not (counted and flight.route.traits.can_confirm):
+                entry.attempts -= 1
         elif entry.attempts >= self._retry.max_attempts:
             message = f"{reason.message} (attempts: {entry.attempts})"
             self._set(entry, "failed", error(reason.code, message))

@@ -162,7 +162,7 @@ class Settlement:
         self, partition: Partition, entry: Entry, *, unit_size: int = 0, ticket: int = 0, priority: float | None = None
     ) -> Origin:
         place = (entry.offset, entry.published_at, self._generation(partition, entry), entry.redrive)
-        return Origin(ORIGIN_FORMAT, *place, ticket, unit_size, priority, entry.in_doubt)
+        return Origin(ORIGIN_FORMAT, *place, ticket, unit_size, priority, entry.in_doubt, entry.attempt - 1)
 
 
 def tally(entries: list[Entry]) -> Tally:

@@ -25,7 +25,7 @@ class Unavailable(Exception):
 class BatchItem(Struct, gc=False, eq=False):
     id: str
     attempt: int
-    """Counted from 1."""
+    """Counted from 1, and on through a redrive."""
     _entry: Entry
     _call: work.Batch
     _payload: Any = UNSET
@@ -71,5 +71,5 @@ class Batch(Struct, frozen=True, eq=False):
 
     @classmethod
     def _of(cls, call: work.Batch) -> Self:
-        items = [BatchItem(entry.item.id, entry.attempts + 1, entry, call) for entry in call.entries]
+        items = [BatchItem(entry.item.id, entry.attempt, entry, call) for entry in call.entries]
         return cls(call.id, call.tenant, call.class_name, call.scope, items)

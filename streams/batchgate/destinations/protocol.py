@@ -18,7 +18,7 @@ class Destination(ABC):
 
     @abstractmethod
     async def send(self, batch: Batch) -> Reply:
-        """Sends each entry as attempt number `entry.attempts + 1`, with `entry.offset` as its sequence number."""
+        """Sends each entry as attempt number `entry.attempt`, with `entry.offset` as its sequence number."""
 
     async def confirm(self, batch: Batch) -> Reply:
         """Says what became of that attempt. `Retry` promises that it had no effect and never will."""

@@ -141,6 +141,7 @@ def next_origins(step: Sequence[Letter], generation: int) -> list[Origin]:
             else 0,
             priority=letter.origin.priority,
             in_doubt=letter.origin.in_doubt or letter.status == "uncertain",
+            attempts=letter.origin.attempts,
         )
         for letter in step
     ]

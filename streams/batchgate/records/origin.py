@@ -22,6 +22,8 @@ class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
     """How many members of its unit were diverted together."""
     priority: float | None = None
     in_doubt: bool = False
+    attempts: int = 0
+    """All that were made before this copy."""
 
 
 ORIGIN_FORMAT = 1

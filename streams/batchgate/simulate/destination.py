@@ -27,7 +27,7 @@ class Request:
         self.tenant = batch.tenant
         self.items = [entry.item for entry in batch.entries]
         self.weight = sum([entry.weight for entry in batch.entries])
-        self._attempts = [entry.attempts + 1 for entry in batch.entries]
+        self._attempts = [entry.attempt for entry in batch.entries]
         sent = [Sent(entry.item.id, entry.offset, applied=False) for entry in batch.entries]
         size = sum([len(item.id) + len(item.payload) for item in self.items])
         self.call = Call(now, batch.tenant, sent, batch.id, batch.class_name, batch.scope, size, batch.lane)

@@ -37,9 +37,7 @@ class _Envelope(Struct, gc=False):
 def _items(batch: Batch) -> list[_Item]:
     key = batch.idempotency_key
     return [
-        _Item(
-            (item := entry.item).id, item.version, key(entry), entry.offset, entry.attempts + 1, item.payload or _NULL
-        )
+        _Item((item := entry.item).id, item.version, key(entry), entry.offset, entry.attempt, item.payload or _NULL)
         for entry in batch.entries
     ]
 
