@@ -1,6 +1,7 @@
 """Random faults of the workers, the broker and the destination, and an operator who acts at random."""
 
 from functools import partial
+from itertools import count
 
 from batchgate.core.replies import Continue, Failed, Lost, Refused, Retry, Unavailable, Unknown
 from batchgate.records.state import BlockedId
@@ -14,6 +15,7 @@ class Storm:
     def __init__(self, world, random, features, tenants):
         self._world, self._random, self._features, self._tenants = world, random, features, tenants
         self._names = ["a", "b", "c"][: random.choice([1, 1, 2, 3])]
+        self._reliefs = count()
         self._trouble = None
         self._chance = random.choice([0.2, 0.5, 1.0])
         self._has_poison = random.random() < 0.3
@@ -92,7 +94,7 @@ class Storm:
             session = self._world.broker.timings.session
             worker.freeze(session * self._random.choice([0.1, 0.5, 1.02, 1.5]))
             if self._random.random() < 0.5:
-                self._world.start(f"relief{len(self._world.workers)}", worker.lane)
+                self._world.start(f"relief{next(self._reliefs)}", worker.lane)
 
     def _stop(self):
         if worker := self._victim():
