@@ -245,23 +245,17 @@ def test_an_attempt_that_confirm_has_not_seen_is_refused_when_it_lands_late():
     assert scene.outcome("x").attempts == 2
 
 
-def exhausted_by_lost_calls(count):
-    """Every attempt is lost on its way, and `confirm` promises to refuse each."""
+def test_a_redrive_in_either_lane_uses_no_attempt_that_confirm_has_ruled_out():
     scene = Scene("[batch]\nmax_items = 1\n[retry]\nmax_attempts = 2", traits=CONFIRMS)
     working = scene.destination.script
-    for number in range(count):
+    for lane, payload in (("heavy", "x" * 2**21), ("light", "x")):
         scene.destination.script = lambda _: Lost("reset")
-        scene.send(f"lost{number}", payload="x" * (2**21 if number == 0 else 1))
+        scene.send(f"lost-{lane}", payload)
         scene.drain()
         scene.destination.script = working
-        scene.send(f"fine{number}")
+        scene.send(f"fine-{lane}")
         scene.drain()
-    assert scene.statuses == {"failed": count, "succeeded": count}
-    return scene
-
-
-def test_a_redrive_in_either_lane_uses_no_attempt_that_confirm_has_ruled_out():
-    scene = exhausted_by_lost_calls(2)
+    assert scene.statuses == {"failed": 2, "succeeded": 2}
     assert scene.operator.redrive() == 2
     scene.finish()
     redriven = sorted((outcome.lane, outcome.status, outcome.attempts) for outcome in scene.outcomes if outcome.redrive)
