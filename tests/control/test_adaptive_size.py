@@ -1,6 +1,7 @@
 import pytest
 
 from batchgate.core.replies import Lost, Unavailable
+from batchgate.core.traits import Traits
 from tests.simulation.scene import Scene
 
 SHAPES = {
@@ -111,3 +112,54 @@ def test_batches_that_keep_failing_get_smaller():
     scene.finish()
     assert scene.statuses == {"succeeded": 6000}
     assert sum(len(ids) > 20 for ids in scene.sent) < len(scene.sent) / 5
+
+
+def with_heavier_items(scene):
+    return {"weight": 5}
+
+
+def with_items_near_the_context_limit(scene):
+    return {"weight": 20}
+
+
+def with_deadlines_out_of_reach(scene):
+    return {"deadline": 1000 * (scene.now + 0.1)}
+
+
+def with_payloads_that_fill_memory(scene):
+    scene.light.engine.context.memory_limit = 60_000
+    return {"payload": "x" * 300}
+
+
+def with_a_slow_destination(scene):
+    scene.destination.latency = lambda _: 0.6
+    return {}
+
+
+def with_a_destination_that_turns_calls_away(scene):
+    scene.destination.door = lambda _: Unavailable("not now", "throttled", 0.01)
+    return {}
+
+
+@pytest.mark.parametrize(
+    ("reason", "trouble"),
+    [
+        ("heavy_items", with_heavier_items),
+        ("context_limit", with_items_near_the_context_limit),
+        ("deadlines", with_deadlines_out_of_reach),
+        ("memory", with_payloads_that_fill_memory),
+        ("latency", with_a_slow_destination),
+        ("degraded", with_a_destination_that_turns_calls_away),
+    ],
+)
+def test_each_kind_of_trouble_shrinks_batches_under_its_own_name(reason, trouble):
+    batch = 'min_items = 10\nmax_items = 50\n[backpressure]\ntarget_latency = "500ms"'
+    scene = scene_with(batch, SHAPES["overhead dominates"], items=3000, traits=Traits(max_weight=1000))
+    scene.drain()
+    grown = len(limits(scene))
+    assert limits(scene)[-1] == 50
+    for wave in range(30):
+        scene.send_many(50, prefix=f"w{wave}-", **trouble(scene))
+        scene.run(1)
+    first = scene.noticed("batch_size_changed")[grown]
+    assert (first["reason"], first["limit"] < 50) == (reason, True)
