@@ -11,6 +11,7 @@ from msgspec import Raw
 from batchgate.core.engine import Engine
 from batchgate.core.entry import Entry
 from batchgate.core.resume import Assignment
+from batchgate.core.runs import Read
 from batchgate.core.traits import Traits
 from batchgate.records.item import Item
 from batchgate.records.state import StoredState
@@ -44,7 +45,7 @@ def loaded_engine() -> Engine:
         deadline = (START + random.uniform(10, 600)) * 1000 if random.random() < 0.5 else None
         item = Item(f"i{offset}", Raw(b"0"), priority=random.uniform(1, 100), deadline=deadline)
         entries.append(Entry(record, f"t{offset % TENANTS}", item, offset, offset, 100))
-    engine.arrived(0, 1, entries, ITEMS, START, at_end=True)
+    engine.arrived(0, 1, Read(entries), ITEMS, START, at_end=True)
     return engine
 
 

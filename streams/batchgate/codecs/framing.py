@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from batchgate.codecs.headers import headers_of, last_header
-from batchgate.codecs.item_json import quick_item_json
+from batchgate.codecs.item_json import quick_items_json
 from batchgate.codecs.problems import BadRecord
 from batchgate.core.entry import Record
 from batchgate.records.item import Item
@@ -19,12 +19,13 @@ FRAME_BYTES = {0: 5, 1: 17}
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 type TextReader = Callable[[Record], bytes]
+type QuickReader = Callable[[list[bytes]], list[Item]]
+"""Reads usual items from their values alone, and raises if there is any other value, valid or not."""
 
 
 class Values(NamedTuple):
     text: TextReader
-    quick_item: Callable[[bytes], Item]
-    """Reads the usual item from its value alone, and raises for any other value, valid or not."""
+    quick_items: QuickReader
 
 
 def values_in(
@@ -36,9 +37,10 @@ def values_in(
     resolve: bool = False,
 ) -> Values:
     if format == "json":
-        return Values(_framed_json, _quick_framed_json) if registry else Values(_plain_json, quick_item_json)
+        return Values(_framed_json, _quick_framed_json) if registry else Values(_plain_json, quick_items_json)
     avro = AvroValues(open_registry(registry), schemas, bare=bare, resolve=resolve)
-    return Values(avro.text, avro.quick_framed_item if registry else quick_item_avro)
+    quick_item = avro.quick_framed_item if registry else quick_item_avro
+    return Values(avro.text, lambda values: list(map(quick_item, values)))
 
 
 def open_registry(settings: RegistrySettings | None) -> Registry | None:
@@ -78,5 +80,5 @@ def _framed_json(record: Record) -> bytes:
     return split_frame(record)[1].removeprefix(_BYTE_ORDER_MARK)
 
 
-def _quick_framed_json(value: bytes) -> Item:
-    return quick_item_json(value[FRAME_BYTES.get(value[0], 0) :])
+def _quick_framed_json(values: list[bytes]) -> list[Item]:
+    return quick_items_json([value[FRAME_BYTES.get(value[0], 0) :] for value in values])

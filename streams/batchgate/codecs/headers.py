@@ -1,7 +1,7 @@
 """Reads a record's headers."""
 
-from collections.abc import Callable, Sequence
-from operator import methodcaller
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from batchgate.core.entry import Record
@@ -13,25 +13,25 @@ _TRACE_HEADERS = ("traceparent", "tracestate")
 _MAX_TRACE_BYTES = 8192
 _HEADER_OVERHEAD = 8
 
-checked_headers: Callable[[Record], Sequence[Header] | None] = methodcaller("headers")
-"""For a name that is not UTF-8, confluent-kafka sets an exception and yet returns a list, which has a hole in it.
 
-Reading that list crashes the process. A call from C turns this into a `SystemError`. A call from Python code does so
-only until the interpreter has specialised it.
-"""
+def headers_of_each(records: Sequence[Any]) -> list[Sequence[Header] | None]:
+    """For a name that is not UTF-8, confluent-kafka sets an exception and yet returns a list, which has a hole in it.
+
+    Reading that list crashes the process. A call from C, as in `map`, turns this into a `SystemError`. A call from
+    Python code does so only until the interpreter has specialised it.
+    """
+    found: list[Sequence[Header] | None] = []
+    while len(found) < len(records):
+        try:
+            found += map(type(records[0]).headers, islice(records, len(found), None))
+        except SystemError:
+            # The message keeps the list, and would return it with no error the next time.
+            records[len(found)].set_headers([])
+    return found
 
 
 def headers_of(record: Record) -> Sequence[Header]:
-    try:
-        return checked_headers(record) or ()
-    except SystemError:
-        forget_headers(record)
-        return ()
-
-
-def forget_headers(message: Any) -> None:
-    """After that `SystemError`, because the message keeps the list."""
-    message.set_headers([])
+    return headers_of_each((record,))[0] or ()
 
 
 def last_header(headers: Sequence[Header] | None, name: str) -> bytes | None:

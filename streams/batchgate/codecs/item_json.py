@@ -1,15 +1,17 @@
 """Items in JSON, and the checks that hold for an item however it was encoded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import filterfalse
 
 from msgspec import Raw, json, structs
 
 from batchgate.codecs.problems import JSON_PROBLEMS, BadRecord, bad_json
 from batchgate.core.entry import UNREADABLE
-from batchgate.records.item import NO_PAYLOAD, Item
+from batchgate.records.item import NO_PAYLOAD, Item, PlainItem
 
 _decode_item = json.Decoder(Item).decode
+_decode_plain_item = json.Decoder(PlainItem).decode
 _decode_members = json.Decoder(dict[str, Raw]).decode
 _decode_raw = json.Decoder(Raw).decode
 _NULL = Raw(b"null")
@@ -28,10 +30,20 @@ def checked_json(text: bytes) -> Raw:
     return _decode_raw(text)
 
 
-def quick_item_json(text: bytes) -> Item:
-    if not text.isascii():
+def require_utf8(texts: Iterable[bytes]) -> None:
+    for text in filterfalse(bytes.isascii, texts):
         text.decode()
-    return _decode_item(text)
+
+
+def quick_items_json(texts: list[bytes]) -> list[Item]:
+    require_utf8(texts)
+    return list(map(_decode_item, texts))
+
+
+def plain_items_json(texts: list[bytes]) -> list[PlainItem]:
+    """Raises for any other item, valid or not."""
+    require_utf8(texts)
+    return list(map(_decode_plain_item, texts))
 
 
 def check_item(item: Item) -> Item:
@@ -50,7 +62,7 @@ def check_item(item: Item) -> Item:
 
 def read_item(text: bytes) -> Item:
     try:
-        return check_item(quick_item_json(text))
+        return check_item(quick_items_json([text])[0])
     except JSON_PROBLEMS as problem:
         raise bad_json(problem) from None
 

@@ -1,37 +1,25 @@
-"""Outcomes in JSON, with the fields that a batch's items share encoded once."""
+"""The outcomes of a run in JSON, with all that its items share encoded once."""
 
-from typing import Any
+from collections.abc import Iterable
+from itertools import repeat
 
-from msgspec import Raw, Struct, json, structs, to_builtins
+from msgspec import json, to_builtins
 
-from batchgate.records.outcome import Outcome, Source
-from batchgate.records.speed import quickly_set
+from batchgate.codecs.item_json import require_utf8
+from batchgate.core.runs import Run
+from batchgate.records.outcome import Outcome
 
-
-@quickly_set
-class Abridged(Struct, gc=False):
-    """Encodes to the same JSON object as an `Outcome`, in half the time."""
-
-    id: str | None
-    version: int | None
-    tenant: Raw
-    """The tenant's JSON, followed by all the members that are not fields here. msgspec copies it as it is."""
-    result: Any
-    weight: float
-    cost: float
-    source: Source
-
-    @classmethod
-    def of(cls, outcome: Outcome) -> Abridged:
-        """Its `source` is the outcome's own object."""
-        members = to_builtins(structs.replace(outcome, result=None))
-        for name in _OWN_FIELDS:
-            del members[name]
-        shared = json.encode(members).removeprefix(b'{"tenant":').removesuffix(b"}")
-        return cls(None, None, Raw(shared), None, 0.0, 0.0, outcome.source)
-
-    def completed_by(self, outcome: Outcome) -> Outcome:
-        return structs.replace(outcome, **{name: getattr(self, name) for name in _OWN_FIELDS})
+_encode = json.Encoder().encode
 
 
-_OWN_FIELDS = tuple(name for name in Abridged.__struct_fields__ if name != "tenant")
+def run_outcomes_json(frame: bytes, shared: Outcome, run: Run, results: Iterable[object]) -> list[bytes]:
+    """Each is `shared` with its item's id, result and offset. Raises anything if some result is not JSON."""
+    members = to_builtins(shared)
+    del members["id"], members["result"]
+    members["source"] = members.pop("source")
+    up_to_offset = b"," + _encode(members).removeprefix(b"{").removesuffix(b"%d}}" % shared.source.offset)
+    texts = list(map(_encode, results))
+    require_utf8(texts)
+    offsets = _encode(run.offsets)[1:-1].split(b",")
+    head = (repeat(frame + b'{"id":'), map(_encode, run.ids), repeat(b',"result":'), texts)
+    return list(map(b"".join, zip(*head, repeat(up_to_offset), offsets, repeat(b"}}"))))

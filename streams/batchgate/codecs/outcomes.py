@@ -1,16 +1,18 @@
 """Turns settled entries into outcome records, and those records into outcomes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import UNSET, Raw, ValidationError, json, structs
 
 from batchgate.codecs.carry import Carry
 from batchgate.codecs.framing import open_registry, values_in
-from batchgate.codecs.headers import Headers, trace_headers
-from batchgate.codecs.outcome_json import Abridged
+from batchgate.codecs.headers import headers_of_each, trace_headers
+from batchgate.codecs.outcome_json import run_outcomes_json
 from batchgate.codecs.problems import JSON_PROBLEMS, bad_json
-from batchgate.core.entry import Record
+from batchgate.core.entry import Entry, Record
+from batchgate.core.runs import Run
 from batchgate.core.work import Encoded, Settled
 from batchgate.kafka.clients import MAX_RECORD_BYTES
 from batchgate.records.item import NO_PAYLOAD
@@ -21,7 +23,6 @@ from batchgate.topology.schema import Topology
 lazy from batchgate.codecs.documents import outcome_schema
 lazy from batchgate.codecs.outcome_avro import OUTCOME_SCHEMA, AvroOutcomes
 
-_WORTH_ABRIDGING = 8
 _encode_json = json.Encoder().encode
 
 
@@ -44,69 +45,78 @@ class OutcomeEncoder:
         Just after their call they are in the processor's cache. By the commit they are not, and then encoding and
         freeing them costs twice as much.
         """
-        settled.encoded, settled.entries = self.encode(settled), []
+        settled.encoded = self.encode(settled)
+        settled.entries, settled.run, settled.results = [], None, ()
 
     def encode(self, settled: Settled) -> Encoded:
         if settled.encoded is not None:
             return settled.encoded
         self.prepare()
-        source = Source(self._names.items, settled.partition, 0)
-        # Changing one outcome costs half as much as making one for each entry.
-        outcome = Outcome(
+        run = settled.run
+        headers = headers_of_each(run.records if run else [entry.record for entry in settled.entries])
+        traces = enumerate(trace_headers(own or ()) for own in headers) if any(headers) else ()
+        values = self._encode_run(settled, run) if run else self._encode_each(settled, settled.entries)
+        return Encoded(values, {index: trace for index, trace in traces if trace})
+
+    def _encode_run(self, settled: Settled, run: Run) -> list[bytes]:
+        if self._format == "json" and self._carry is None:
+            with suppress(Exception):
+                values = run_outcomes_json(self._frame or b"", self._first_outcome(settled), run, settled.results)
+                if max(map(len, values)) < MAX_RECORD_BYTES:
+                    return values
+        entries, each = run.entries(), settled.entries[0]
+        for entry, result in zip(entries, settled.results, strict=True):
+            entry.result, entry.attempts, entry.cost = result, each.attempts, each.cost
+        return self._encode_each(settled, entries)
+
+    def _first_outcome(self, settled: Settled) -> Outcome:
+        """Without its id and result."""
+        first = settled.entries[0]
+        return Outcome(
             tenant=settled.tenant,
             id=None,
-            version=None,
-            status="succeeded",
+            version=first.item.version,
+            status=first.status,
             result=None,
-            error=None,
-            attempts=0,
+            error=first.error,
+            attempts=first.attempts,
             lane=settled.lane,
             batch_id=settled.batch_id,
-            deadline_met=None,
-            source=source,
+            deadline_met=first.deadline_met,
+            source=Source(self._names.items, settled.partition, first.offset),
             class_=settled.class_name,
-            weight=0.0,
-            cost=0.0,
+            weight=first.weight,
+            cost=first.cost,
             generation=settled.generation,
-            redrive=0,
-            in_doubt=False,
+            redrive=first.redrive,
+            in_doubt=first.in_doubt,
             ended_at=settled.ended_at,
         )
-        write = self._writer(outcome)
-        carry = self._carry
-        abridges = self._format == "json" and carry is None and len(settled.entries) >= _WORTH_ABRIDGING
-        record: Outcome | Abridged = outcome
+
+    def _encode_each(self, settled: Settled, entries: list[Entry]) -> list[bytes]:
+        # Changing one outcome costs half as much as making one for each entry.
+        outcome = self._first_outcome(settled)
+        write, carry, source = self._writer(outcome), self._carry, outcome.source
         values: list[bytes] = []
-        traces: dict[int, Headers] = {}
-        shared = None
-        for entry in settled.entries:
-            ending = (entry.status, entry.error, entry.attempts, entry.deadline_met, entry.in_doubt, entry.origin)
-            if ending != shared:
-                outcome.status, outcome.error, outcome.attempts, outcome.deadline_met, outcome.in_doubt, _ = ending
-                outcome.redrive, shared = entry.redrive, ending
-                # An error's text may be beyond encoding, and is seldom shared.
-                record = Abridged.of(outcome) if abridges and entry.error is None else outcome
+        for entry in entries:
             item = entry.item
-            record.id = item.id or None
-            record.version = item.version
-            record.result = entry.result
-            record.weight = entry.weight
-            record.cost = entry.cost
-            source.offset = entry.offset
+            outcome.id, outcome.version, source.offset = item.id or None, item.version, entry.offset
+            outcome.status, outcome.result, outcome.error = entry.status, entry.result, entry.error
+            outcome.attempts, outcome.weight, outcome.cost = entry.attempts, entry.weight, entry.cost
+            outcome.deadline_met, outcome.in_doubt = entry.deadline_met, entry.in_doubt
+            outcome.redrive = 0 if entry.origin is None else entry.origin.redrive
             try:
                 if carry is not None:
                     carry.apply(item, outcome)
-                value = write(record)
+                value = write(outcome)
                 if len(value) >= MAX_RECORD_BYTES:
                     raise OverflowError
                 if not value.isascii() and write is _encode_json:
                     value.decode()
             except Exception:
-                value = _reduced(record.completed_by(outcome) if isinstance(record, Abridged) else outcome, write)
-            if (headers := entry.record.headers()) and (trace := trace_headers(headers)):
-                traces[len(values)] = trace
+                value = _reduced(outcome, write)
             values.append(value)
-        return Encoded(values, traces)
+        return values
 
     def _writer(self, first: Outcome) -> Callable[[Any], bytes]:
         frame = self._frame

@@ -31,10 +31,10 @@ def tenant_of_key(key: bytes | None) -> str:
 class Shaper:
     def __init__(self, topology: Topology) -> None:
         source = topology.source
-        self._read, quick_item = values_in(
+        self._read, quick_items = values_in(
             source.format, source.registry, source.schemas, bare=source.bare, resolve=source.fields is not None
         )
-        self.quick_item = quick_item if source.holds_items and not (source.rules or source.bare) else None
+        self.quick_items = quick_items if source.holds_items and not (source.rules or source.bare) else None
         """None where the topology asks for more than a plain item."""
         self._rules = Rules(source.rules) if source.rules else None
         self._fields = FieldMap(source)

@@ -1,8 +1,9 @@
 """Gives a decoded record its class, hashes, size and window, and takes it in or turns it away."""
 
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, repeat
 from math import log
+from operator import add
 
 from msgspec import json
 from xxhash import xxh3_64_intdigest
@@ -15,6 +16,7 @@ from batchgate.core.partition import Partition, Tenant
 from batchgate.core.readiness import Readiness
 from batchgate.core.release import Release
 from batchgate.core.routes import ItemClass
+from batchgate.core.runs import Run
 from batchgate.core.scheduler import Scheduler
 from batchgate.core.settlement import Settlement
 from batchgate.core.windows import Window, window_of
@@ -48,6 +50,7 @@ class Admission:
 
     def admit(self, tenant: Tenant, entries: list[Entry]) -> None:
         """Every item passes through here. Those that use no feature follow the one before them, many at once."""
+        tenant.spread_runs()
         partition, seed = tenant.partition, tenant.seed
         latest, known_now, known_before = partition.latest, partition.known.current, partition.known.previous
         all_need_care, inherited_below = tenant.sheds or not self._is_light, partition.inherited_below
@@ -95,6 +98,39 @@ class Admission:
         if followers:
             self._admit_followers(leader, followers)
 
+    def admit_run(self, tenant: Tenant, run: Run) -> None:
+        """It stays a run if all its items would have followed the first."""
+        partition, item_class = tenant.partition, self._classes.get(run.class_name or DEFAULT_CLASS)
+        if (
+            item_class is None
+            or not item_class.takes_runs
+            or tenant.sheds
+            or run.offsets[0] < partition.inherited_below
+        ):
+            self.admit(tenant, run.entries())
+            return
+        id_texts = list(map(_encode, run.ids))
+        keys = list(map(xxh3_64_intdigest, id_texts, repeat(tenant.seed)))
+        sizes = list(map(add, map(len, id_texts), map(len, run.payloads), strict=True))
+        if item_bytes := item_class.route.traits.item_bytes:
+            sizes = [size + item_bytes for size in sizes]
+        window, distinct = self._window(tenant, item_class, run.scope, 0), set(keys)
+        if len(distinct) < len(keys) or max(sizes) >= window.surely_light_bytes or tenant.has_met_any(distinct):
+            self.admit(tenant, run.entries())
+            return
+        run.keys, run.sizes, run.arrivals = keys, sizes, [self._context.now] * len(keys)
+        run.digests = [digest & DIGEST_MASK for digest in map(xxh3_64_intdigest, run.payloads)]
+        run.weight, run.priority = item_class.weight, item_class.priority
+        tenant.in_runs |= distinct
+        window.join(len(keys), sum(run.footprints))
+        self._scheduler.enqueue_run(window, run)
+
+    @staticmethod
+    def _window(tenant: Tenant, item_class: ItemClass, scope: str | None, band: int) -> Window:
+        """An item must join it, or it would never be removed."""
+        key = (item_class.name, scope, band)
+        return tenant.windows.get(key) or Window(tenant, item_class, key)
+
     def _admit_alone(self, partition: Partition, entry: Entry, needs_care: bool) -> float:
         """Returns the size of id and payload below which entries like this one may follow it. Zero if none may."""
         # An entry that ends at once may have taken its tenant with it.
@@ -107,8 +143,7 @@ class Admission:
         entry.arrived = self._next_arrival() if self._is_fifo else self._context.now
         band = self._appraise(entry, item_class) if traits.appraise is not None else 0
 
-        window_key = (item_class.name, item.scope, band)
-        entry.window = window = tenant.windows.get(window_key) or Window(tenant, item_class, window_key)
+        entry.window = window = self._window(tenant, item_class, item.scope, band)
         window.join(1, entry.footprint)
 
         if item.deadline is not None or item_class.deadline is not None:

@@ -75,31 +75,36 @@ class Calls:
 
     def _settle(self, flight: Flight, reply: Reply, duration: float) -> Settled | None:
         batch, window = flight.batch, flight.window
-        entries = batch.entries
-        size = window.envelope + sum([entry.size for entry in entries])
-        repeats = sum([1 for entry in entries if entry.setbacks or entry.in_doubt])
+        settled: Settled | None
         output_tokens = reply.output_tokens if isinstance(reply, Answered | Refused) else 0
-        weights = self._observed_weights(flight, reply)
-        observed = None if weights is None else sum(weights)
-        cost = self._charge(flight, reply, weights, output_tokens) if batch.purpose == "send" else 0.0
-
-        ended = self._results.apply(flight, reply)
-        if weights is not None and isinstance(reply, Answered):
-            self._learn_weights(flight, weights)
-        settled = self._settlement.end_batch(window, ended, batch.id) if ended else None
-        flight.partition.changed(self._leisure(flight) if len(ended) == len(entries) else 0.0)
+        if (results := self._results.of_run(flight, reply)) is not None:
+            repeats, observed, cost = 0, None, self._charge(flight, reply, None, output_tokens)
+            settled = self._settlement.end_run(window, flight.cut, results, cost, batch.id)
+            outcomes = tally(settled.entries, times=len(results))
+            flight.partition.changed(self._leisure(flight))
+        else:
+            entries, weights = flight.entries, self._observed_weights(flight, reply)
+            repeats = sum([1 for entry in entries if entry.setbacks or entry.in_doubt])
+            observed = None if weights is None else sum(weights)
+            cost = self._charge(flight, reply, weights, output_tokens) if batch.purpose == "send" else 0.0
+            ended = self._results.apply(flight, reply)
+            if weights is not None and isinstance(reply, Answered):
+                self._learn_weights(flight, weights)
+            settled = self._settlement.end_batch(window, ended, batch.id) if ended else None
+            outcomes = tally(ended)
+            flight.partition.changed(self._leisure(flight) if len(ended) == len(entries) else 0.0)
         event = BatchEvent(
             tenant=batch.tenant,
             class_=batch.class_name,
             lane=batch.lane,
             ended_at=int(self._context.now * 1000),
-            outcomes=tally(ended),
+            outcomes=outcomes,
             batch_id=batch.id,
             scope=batch.scope,
             close_reason=flight.cut.reason,
             score=flight.score,
-            items=len(entries),
-            bytes=size,
+            items=flight.cut.count,
+            bytes=window.envelope + flight.cut.size,
             weight=flight.weight,
             observed_weight=observed,
             output_tokens=output_tokens,
@@ -121,19 +126,19 @@ class Calls:
 
         A tenth more goes unnoticed by items that have queued for long. Not where a crash would leave them uncertain.
         """
-        route, entries = flight.route, flight.batch.entries
+        route, entries, run = flight.route, flight.cut.entries, flight.cut.run
         if not route.settings.idempotent or not route.ordinary or flight.window.item_class.critical:
             return 0.0
         queued = flight.started_at - flight.closed_at
         if queued < _MOST_LEISURE or any(entry.tracked for entry in entries):
             return 0.0
-        queued = min(queued, flight.started_at - max([entry.arrived for entry in entries]))
+        queued = min(queued, flight.started_at - (run.arrivals[-1] if run else max([e.arrived for e in entries])))
         return min(_LEISURE_SHARE * queued, _MOST_LEISURE)
 
     @staticmethod
     def _observed_weights(flight: Flight, reply: Reply) -> list[float] | None:
         """Each item's own where the reply gives it, and else its share of the call's, by estimate."""
-        entries = flight.batch.entries
+        entries = flight.entries
         if isinstance(reply, Answered) and Succeeded in set(map(type, reply.verdicts.values())):
             verdicts = [reply.verdicts.get(entry.item.id) for entry in entries]
             own = [verdict.weight if isinstance(verdict, Succeeded) else None for verdict in verdicts]
@@ -151,13 +156,13 @@ class Calls:
         item_class = flight.window.item_class
         if flight.weight:
             item_class.observe_weight_ratio(sum(weights) / flight.weight)
-        for entry, weight in zip(flight.batch.entries, weights, strict=True):
+        for entry, weight in zip(flight.entries, weights, strict=True):
             # One that goes again keeps the estimate by which it was found to fit a batch.
             if entry.stage is Stage.CALLING:
                 entry.weight = weight
 
     def _charge(self, flight: Flight, reply: Reply, weights: list[float] | None, output_tokens: int) -> float:
-        """Shares the call's price among its items, and corrects what was reserved from the budgets."""
+        """Shares the call's price among its entries, and corrects what was reserved from the budgets."""
         batch, prices = flight.batch, self._prices
         worked = isinstance(reply, Answered | Lost) or (
             isinstance(reply, Refused) and (reply.billed or reply.maybe_applied)
@@ -167,6 +172,7 @@ class Calls:
             self._dispatcher.budgets.claim(batch.tenant, None, 0, 0, used - flight.reserved_weight)
         cost = prices.per_call + prices.per_weight * used + prices.per_output_token * output_tokens if worked else 0.0
         if cost:
-            for entry, weight in zip(batch.entries, weights or [entry.weight for entry in batch.entries], strict=True):
-                entry.cost += cost * (weight / used if used else 1 / len(batch.entries))
+            entries = flight.cut.entries
+            for entry, weight in zip(entries, weights or [entry.weight for entry in entries], strict=True):
+                entry.cost += cost * (weight / used if used else 1 / len(entries))
         return cost

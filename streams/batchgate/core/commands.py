@@ -71,6 +71,8 @@ class Commands:
 
     def _change_mind(self, partition: Partition, command: Cancel | Reprioritise) -> None:
         key = name_key(tenant_seed(command.tenant), command.id)
+        if tenant := partition.tenants.get(command.tenant):
+            tenant.spread_runs()
         before = partition.progress.position if command.before is None else command.before
         for entry in [entry for entry in _revisions(partition, key) if entry.offset < before]:
             if isinstance(command, Reprioritise):
@@ -88,7 +90,6 @@ class Commands:
         else:
             wish.cancel_before = max(wish.cancel_before, before)
         partition.wishes.put(key, wish)
-        tenant = partition.tenants.get(command.tenant)
         if tenant is not None and tenant.parked is not None:
             tenant.parked.pull_id(key)
 

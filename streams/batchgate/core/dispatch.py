@@ -64,11 +64,11 @@ class Dispatcher:
         self.finish(flight, seconds=0.0)
         if flight.reserved_weight is not None:
             self.budgets.give_up(batch.id)
-            self.budgets.claim(batch.tenant, None, -1, -len(batch.entries), -flight.reserved_weight)
+            self.budgets.claim(batch.tenant, None, -1, -flight.cut.count, -flight.reserved_weight)
         if partition.owned:
             if batch.purpose == "send":
                 self.clear_intents(flight)
-            self._release.requeue(batch.entries, flight.cut.reason)
+            self._release.requeue(flight.entries, flight.cut.reason)
 
     def withdraw_all_of(self, partition: Partition) -> None:
         for flight in [f for f in self.flights.values() if f.partition is partition and f.phase != "calling"]:
@@ -80,7 +80,7 @@ class Dispatcher:
     def clear_intents(self, flight: Flight) -> None:
         intents = flight.partition.progress.intents
         if intents:
-            for entry in flight.batch.entries:
+            for entry in flight.entries:
                 intents.discard(entry.ticket)
             flight.partition.changed()
 
@@ -204,10 +204,9 @@ class Dispatcher:
         context, partition = self._context, window.tenant.partition
         purpose: Literal["send", "confirm"] = "confirm" if cut.reason == "confirm" else "send"
         names = (self._next_id(), route.name, purpose, window.tenant.name, window.item_class.name, window.scope)
-        batch = Batch(*names, cut.entries, context.lane, partition.number, partition.source_topic_id)
-        weight = sum([entry.weight for entry in cut.entries])
-        charged = max(1e-4, route.controller.model.predict(weight))
-        return Flight(batch, cut, window, route, partition, score, weight, *times, charged)
+        batch = Batch(*names, cut.run or cut.entries, context.lane, partition.number, partition.source_topic_id)
+        charged = max(1e-4, route.controller.model.predict(cut.weight))
+        return Flight(batch, cut, window, route, partition, score, cut.weight, *times, charged)
 
     def _next_id(self) -> str:
         return f"{self._id_prefix}-{next(self._numbers)}"
@@ -215,7 +214,7 @@ class Dispatcher:
     def _reserve(self, flight: Flight) -> None:
         batch, weight = flight.batch, flight.weight * flight.window.item_class.weight_ratio
         claims = self.budgets.in_use and batch.purpose == "send"
-        if claims and self.budgets.claim(batch.tenant, batch.id, 1, len(batch.entries), weight):
+        if claims and self.budgets.claim(batch.tenant, batch.id, 1, flight.cut.count, weight):
             flight.reserved_weight = weight
             flight.enter("claiming")
             self._context.alarms.set(flight, self._context.now + _CLAIM_TIMEOUT, partial(self.withdraw, flight))
@@ -223,11 +222,11 @@ class Dispatcher:
             self._prepare(flight)
 
     def _prepare(self, flight: Flight) -> None:
-        partition, route, entries = flight.partition, flight.route, flight.batch.entries
-        needs_intent = not route.settings.idempotent or any(map(_is_guarded, entries))
+        partition, route, cut = flight.partition, flight.route, flight.cut
+        needs_intent = not route.settings.idempotent or any(map(_is_guarded, cut.entries))
         route.uses_intents = needs_intent
         if needs_intent and flight.batch.purpose == "send":
-            partition.progress.intents.update([entry.ticket for entry in entries])
+            partition.progress.intents.update(cut.run.offsets if cut.run else [entry.ticket for entry in cut.entries])
             self._await_commit(flight)
         else:
             self._stage(flight)
@@ -273,7 +272,7 @@ class Dispatcher:
         window = flight.window
         if window.tenant.held:
             return False
-        if window.has_doomed and flight.batch.purpose == "send" and any(entry.doom for entry in flight.batch.entries):
+        if window.has_doomed and flight.batch.purpose == "send" and any(entry.doom for entry in flight.cut.entries):
             return False
         return all(
             breaker.wait_until <= self._context.now and (not breaker.is_open or breaker in flight.probes)
@@ -300,7 +299,7 @@ class Dispatcher:
         route.calls_started += 1
         flight.number, flight.started_at, flight.concurrency = route.calls_started, now, route.controller.limit
         route.queue_time += 0.1 * (now - flight.closed_at - route.queue_time)
-        route.usual_items += max(0.1, 1 / route.calls_started) * (len(flight.batch.entries) - route.usual_items)
-        by_count = len(flight.batch.entries) / flight.window.item_class.max_items
+        route.usual_items += max(0.1, 1 / route.calls_started) * (flight.cut.count - route.usual_items)
+        by_count = flight.cut.count / flight.window.item_class.max_items
         route.usual_fill += 0.1 * ((1 if flight.cut.reason in {"bytes", "weight"} else by_count) - route.usual_fill)
         self._context.work.calls.append(flight.batch)

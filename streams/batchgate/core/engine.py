@@ -29,6 +29,7 @@ from batchgate.core.replies import Lost, Reply
 from batchgate.core.results import Results
 from batchgate.core.resume import Assignment, plan_resumption
 from batchgate.core.routes import build_routes
+from batchgate.core.runs import Read
 from batchgate.core.scheduler import Scheduler
 from batchgate.core.settlement import Settlement
 from batchgate.core.traits import Traits
@@ -118,16 +119,15 @@ class Engine:
                 self.context.work.reading.pop(number, None)
                 self.intake.parked -= sum(len(parked.offsets) for parked in partition.parking.values())
 
-    def arrived(
-        self, number: int, epoch: int, entries: list[Entry], position: int, now: float, *, at_end: bool
-    ) -> None:
-        """`position` is the next offset to read. It may lie beyond the last entry, past markers and aborted records."""
+    def arrived(self, number: int, epoch: int, read: Read, position: int, now: float, *, at_end: bool) -> None:
+        """`position` is the next offset to read. It may lie beyond the last item, past markers and aborted records."""
         if (partition := self._partition(number, epoch, now)) and partition.active:
+            entries, runs = read
             if self.context.topology.backpressure.max_intake:
-                self._pace.bytes_in += sum([entry.footprint for entry in entries])
-            if entries:
-                self._pace.read(entries[-1].footprint)
-            self.intake.arrived(partition, entries, position)
+                self._pace.bytes_in += sum([entry.footprint for entry in entries] + [sum(r.footprints) for r in runs])
+            if entries or runs:
+                self._pace.read(runs[-1].footprints[-1] if runs else entries[-1].footprint)
+            self.intake.arrived(partition, entries, runs, position)
             if partition.parking:
                 self._watched[partition] = None
             partition.at_end = at_end

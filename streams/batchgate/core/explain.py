@@ -18,6 +18,7 @@ def explain(context: Context, scheduler: Scheduler, partition: Partition, questi
     paused = [f"Reading is paused: {', '.join(partition.paused)}."] if partition.paused else []
     if tenant is None:
         return Explanation(request, "unknown", paused)
+    tenant.spread_runs()
     key = name_key(tenant.seed, question.id)
     entry = partition.latest.get(key)
     held = ["An operator holds the tenant."] if tenant.held else []

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from batchgate.core.breaker import Breaker
+from batchgate.core.entry import Entry
 from batchgate.core.partition import Partition
 from batchgate.core.routes import Route
 from batchgate.core.windows import Cut, Window
@@ -46,6 +47,11 @@ class Flight(Struct, eq=False):
     """Its place among the route's calls."""
     concurrency: int = 1
     """The route's limit on calls when this one started."""
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The core's own, which the batch's may not be."""
+        return self.window.spread_cut(self.cut)
 
     def enter(self, phase: Phase) -> None:
         if phase not in _NEXT_PHASES[self.phase]:

@@ -1,9 +1,10 @@
 """Decides which records are held in memory now, which are parked, and which to read again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from math import inf
+from operator import attrgetter
 from typing import Literal
 
 from pyroaring import BitMap64
@@ -16,6 +17,7 @@ from batchgate.core.hashing import name_key
 from batchgate.core.parking import Parked
 from batchgate.core.partition import Partition, Tenant
 from batchgate.core.routes import ItemClass
+from batchgate.core.runs import Run
 from batchgate.core.work import Fetch
 from batchgate.records.item import epoch_seconds
 from batchgate.records.state import REDRIVE_TICKETS
@@ -27,10 +29,15 @@ _NEAR_DEADLINE = 600.0
 _SPARE_BELOW = 0.6
 _PARKED_COMMIT_DELAY = 1.0
 """Reading ahead alone is not worth a transaction at once: a crash would only read those records again."""
+_ticket = attrgetter("ticket")
 
 
 def _memory_for(entries: list[Entry]) -> int:
     return sum([entry.footprint for entry in entries]) + ENTRY_OVERHEAD * len(entries)
+
+
+def _has_room(tenant: Tenant, count: int, size: int, share: float) -> bool:
+    return tenant.parked is None and tenant.bytes + size <= share and tenant.count + count <= tenant.cap
 
 
 class Intake:
@@ -54,18 +61,20 @@ class Intake:
         self._promised = 0
         """The bytes that the fetches under way may bring."""
 
-    def arrived(self, partition: Partition, entries: list[Entry], position: int) -> None:
+    def arrived(self, partition: Partition, entries: list[Entry], runs: Sequence[Run], position: int) -> None:
         progress = partition.progress
+        if runs and (self._is_fifo or runs[0].offsets[0] < progress.position):
+            entries, runs = sorted([entry for run in runs for entry in run.entries()], key=_ticket), ()
         if entries and entries[0].ticket < progress.position:
             entries = [entry for entry in entries if entry.ticket >= progress.position]
         if position > progress.position:
-            progress.position = position
-            if entries and entries[-1].ticket - entries[0].ticket == len(entries) - 1:
-                progress.unfinished.add_range(entries[0].ticket, entries[-1].ticket + 1)
+            if len(entries) + sum(map(len, runs)) == position - progress.position:
+                progress.unfinished.add_range(progress.position, position)
             else:
-                progress.unfinished.update([entry.ticket for entry in entries])
+                progress.unfinished.update(list(map(_ticket, entries)), *[run.offsets for run in runs])
+            progress.position = position
             partition.changed(_PARKED_COMMIT_DELAY)
-            self._take_in(partition, entries)
+            self._take_in(partition, entries, runs)
 
     def plan_fetches(self, wanting: list[Partition]) -> None:
         """Takes all the partitions that have records to read again."""
@@ -136,11 +145,18 @@ class Intake:
         tenants = sum([len(partition.tenants) for partition in self._partitions])
         return min(self._plenty, self._context.memory_limit / 2 / max(1, tenants))
 
-    def _take_in(self, partition: Partition, entries: list[Entry]) -> None:
+    def _take_in(self, partition: Partition, entries: list[Entry], runs: Sequence[Run] = ()) -> None:
         share = self._share() if self._context.memory_held > self._plenty else self._plenty
+        for run in runs:
+            tenant, size = partition.tenant(run.tenant), sum(run.footprints) + ENTRY_OVERHEAD * len(run)
+            if _has_room(tenant, len(run), size, share):
+                partition.hold(size)
+                self._admission.admit_run(tenant, run)
+            else:
+                entries = entries + run.entries()
         for own in self._by_tenant(entries):
             tenant, size = partition.tenant(own[0].tenant), _memory_for(own)
-            if tenant.parked is None and tenant.bytes + size <= share and tenant.count + len(own) <= tenant.cap:
+            if _has_room(tenant, len(own), size, share):
                 self._admit(tenant, own, size)
                 continue
             for entry in own:

@@ -1,7 +1,10 @@
 """How recent ids ended, for recognising duplicates and finished prerequisites."""
 
 import struct
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable
+from itertools import repeat
+from operator import contains, setitem
 
 from preshed.maps import PreshMap  # type: ignore[import-untyped]
 
@@ -10,7 +13,8 @@ from batchgate.records.state import KnownPage, encode_state, state_key
 NOT_SUCCEEDED = 1
 """The low bit of a remembered digest."""
 
-_MAX_WORDS_IN_PAGE = 2**16
+_PAIR = struct.Struct("<QQ")
+_MAX_PAGE_BYTES = 2**19
 _MIN_PAGE_BYTES = 1024
 """A smaller page is written again with the next ids. A trickle would else leave a record to recover for each id."""
 
@@ -28,8 +32,8 @@ class KnownIds:
         self._generation = generation
         # A dictionary would take three times the memory, and scatter its integers among the objects in use.
         self.current, self.previous = PreshMap(), PreshMap()
-        self.unwritten: list[int] = []
-        """Keys and values, in turn, that are in `current` and in no page yet."""
+        self._unwritten = bytearray()
+        """The keys and values that are in `current` and in no page yet."""
         self._era = self._next_page = self._written = 0
         self._started_at = now
         self._open_page = b""
@@ -38,30 +42,39 @@ class KnownIds:
             self._era, self._next_page, self._started_at = ours[-1].era, ours[-1].number + 1, ours[-1].started_at
         for page in ours:
             if page.era == self._era:
-                self._written += len(page.pairs) // 16
+                self._written += len(page.pairs) // _PAIR.size
             if page.era >= self._era - 1:
                 era = self.current if page.era == self._era else self.previous
-                for key, value in struct.iter_unpack("<QQ", page.pairs):
+                for key, value in _PAIR.iter_unpack(page.pairs):
                     era[key] = value
 
     def get(self, key: int) -> int | None:
         value: int | None = self.current[key]
         return self.previous[key] if value is None else value
 
+    def has_any(self, keys: Collection[int]) -> bool:
+        return any(map(contains, repeat(self.current), keys)) or any(map(contains, repeat(self.previous), keys))
+
     def remember(self, key: int, digest: int, *, succeeded: bool) -> None:
         value = self.current[key] = digest if succeeded else digest | NOT_SUCCEEDED
-        self.unwritten += (key, value)
+        self._unwritten += _PAIR.pack(key, value)
+
+    def remember_all(self, keys: list[int], digests: list[int]) -> None:
+        """These have succeeded."""
+        deque(map(setitem, repeat(self.current), keys, digests), maxlen=0)
+        words = keys + digests
+        words[::2], words[1::2] = keys, digests
+        self._unwritten += struct.pack(f"<{len(words)}Q", *words)
 
     def write(self, state: dict[str, bytes | None], now: float) -> None:
-        for start in range(0, len(self.unwritten), _MAX_WORDS_IN_PAGE):
-            words = self.unwritten[start : start + _MAX_WORDS_IN_PAGE]
-            pairs = self._open_page + struct.pack(f"<{len(words)}Q", *words)
+        for start in range(0, len(self._unwritten), _MAX_PAGE_BYTES):
+            pairs = self._open_page + self._unwritten[start : start + _MAX_PAGE_BYTES]
             page = KnownPage(self._generation, self._era, self._next_page, self._started_at, pairs)
             state[state_key("light", KnownPage, f"{self._era % 2}.{self._next_page}")] = encode_state(page)
             self._open_page = pairs if len(pairs) < _MIN_PAGE_BYTES else b""
             self._next_page += not self._open_page
-        self._written += len(self.unwritten) // 2
-        self.unwritten.clear()
+        self._written += len(self._unwritten) // _PAIR.size
+        self._unwritten.clear()
         if self._written >= self._max_ids or (self._written and now - self._started_at >= self._max_age):
             self.previous, self.current, self._open_page = self.current, PreshMap(self.current.capacity), b""
             self._era, self._next_page, self._written, self._started_at = self._era + 1, 0, 0, now

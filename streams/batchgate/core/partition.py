@@ -33,7 +33,7 @@ class Tenant:
     """One tenant's work in one partition. It exists only while there is some."""
 
     __slots__ = (
-        *("name", "partition", "seed", "settings", "windows", "parked", "cap", "sheds", "weakest"),
+        *("name", "partition", "seed", "settings", "windows", "in_runs", "parked", "cap", "sheds", "weakest"),
         *("count", "idle", "resting", "bytes", "flights", "used", "breakers", "held_heavy"),
     )
 
@@ -43,6 +43,8 @@ class Tenant:
         self.seed = tenant_seed(name)
         self.settings = settings
         self.windows: dict[tuple[str, str | None, int], Window] = {}
+        self.in_runs: set[int] = set()
+        """The keys of its unfinished items that have no entry, and so are missing from the partition's `latest`."""
         self.parked: Parked | None = None
         self.cap = settings.max_backlog or maxsize
         self.sheds = settings.max_backlog is not None and settings.when_full != "wait"
@@ -64,6 +66,21 @@ class Tenant:
     @property
     def held(self) -> bool:
         return self.seed in self.partition.held.rows
+
+    def has_met_any(self, keys: set[int]) -> bool:
+        """Whether an item, a dependant or a command has named any of these ids."""
+        partition = self.partition
+        tables = (partition.latest, partition.awaited, partition.wishes.rows, partition.blocked.rows)
+        named = any(table and not table.keys().isdisjoint(keys) for table in tables)
+        return named or not self.in_runs.isdisjoint(keys) or partition.known.has_any(keys)
+
+    def spread_runs(self) -> None:
+        """Gives each of its items an entry. This must come before any of them is sought by id."""
+        if self.in_runs:
+            for window in self.windows.values():
+                window.spread_queued()
+                for cut in list(window.in_calls):
+                    window.spread_cut(cut)
 
 
 class Partition:

@@ -1,5 +1,6 @@
 """Which of a partition's records are unfinished, and the few facts about them that must survive a restart."""
 
+from array import array
 from collections.abc import Iterable, Mapping
 from typing import Self
 
@@ -58,7 +59,7 @@ class Progress:
         self.spent = dict(stored.spent)
         self.segments = dict(stored.segments)
         self.receipts = dict(stored.receipts)
-        self._finished: list[int] = []
+        self._finished = array("Q")
 
     @classmethod
     def starting_at(cls, topic_id: str, offset: int, generation: int = 0, sequence: int = 0, control: int = 0) -> Self:
@@ -75,7 +76,7 @@ class Progress:
         return ticket - REDRIVE_TICKETS < self.suspect_control_below
 
     def finish(self, tickets: Iterable[int]) -> None:
-        self._finished.extend(tickets)
+        self._finished.fromlist(list(tickets))
 
     def open_tickets(self) -> BitMap64:
         self._apply_finished()
@@ -121,4 +122,4 @@ class Progress:
             if facts:
                 for ticket in self._finished:
                     facts.pop(ticket, None)
-        self._finished = []
+        self._finished = array("Q")

@@ -52,6 +52,7 @@ class Readiness:
         partition, item = tenant.partition, entry.item
         entry.tracked = True
         tenant.idle += 1
+        tenant.spread_runs()
         if self._context.is_light:
             order = None if item.order_key is None else name_key(tenant.seed, item.order_key)
             if order is not None and not started and self._awaits_redrive(partition, order, entry):

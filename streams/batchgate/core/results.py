@@ -4,6 +4,8 @@ A success among calls that started after an item's setback shows that the destin
 refusal may be the destination's fault, so the item is tried again, and many such items open the breaker.
 """
 
+from itertools import repeat
+
 from batchgate.core.breaker import Cause
 from batchgate.core.context import Context
 from batchgate.core.dispatch import Dispatcher
@@ -33,13 +35,23 @@ type _Marked = dict[Entry, Failed | Retry | Unknown | Continue]
 
 
 class Results:
-    """Each method returns the entries that have ended, with their status set, and requeues the others."""
+    """`apply` and its helpers return the entries that have ended, with their status set, and requeue the others."""
 
     def __init__(self, context: Context, dispatcher: Dispatcher, release: Release) -> None:
         self._context = context
         self._retry = context.topology.retry
         self._dispatcher = dispatcher
         self._release = release
+
+    def of_run(self, flight: Flight, reply: Reply) -> list[object] | None:
+        """The results, if the batch is a run and the reply says nothing else. If not, it is for `apply`."""
+        if flight.cut.run is None or not isinstance(reply, Answered) or reply.weight is not None:
+            return None
+        results = list(map(reply.verdicts.get, flight.cut.run.ids, repeat(_NO_VERDICT)))
+        if not _MARKERS.isdisjoint(map(type, results)):
+            return None
+        self._worked(flight, {})
+        return results
 
     def apply(self, flight: Flight, reply: Reply) -> list[Entry]:
         if flight.batch.purpose == "confirm" and not isinstance(reply, Unavailable):
@@ -50,7 +62,7 @@ class Results:
             case Unavailable():
                 if flight.batch.purpose == "send":
                     self._dispatcher.clear_intents(flight)
-                self._release.requeue(flight.batch.entries, flight.cut.reason)
+                self._release.requeue(flight.entries, flight.cut.reason)
                 return []
             case Refused():
                 return self._refused(flight, reply)
@@ -58,7 +70,7 @@ class Results:
                 return self._lost(flight, error("unconfirmed", reply.message))
 
     def _answered(self, flight: Flight, reply: Answered) -> list[Entry]:
-        verdicts, entries = reply.verdicts, flight.batch.entries
+        verdicts, entries = reply.verdicts, flight.entries
         marked: _Marked = {}
         for entry in entries:
             verdict = verdicts.get(entry.item.id, _NO_VERDICT)
@@ -95,7 +107,7 @@ class Results:
                 breaker.reached(flight.number)
 
     def _confirmed_none(self, flight: Flight, marked: _Marked) -> None:
-        route, entries = flight.route, flight.batch.entries
+        route, entries = flight.route, flight.entries
         detail = "The reply confirmed none of its items."
         # One such call may be a passing fault. Its items count one by one only when they are about to be given up.
         for entry in entries:
@@ -111,7 +123,7 @@ class Results:
         again: list[Entry] = []
         confirm: list[Entry] = []
         wait = 0.0
-        for group in groups(flight.batch.entries):
+        for group in groups(flight.entries):
             open_ones: dict[Entry, tuple[list[Entry], Error]] = {}
             for entry in group:
                 match marked.get(entry):
@@ -188,7 +200,7 @@ class Results:
         self._release.requeue([entry], flight.cut.reason)
 
     def _refused(self, flight: Flight, reply: Refused) -> list[Entry]:
-        route, entries = flight.route, flight.batch.entries
+        route, entries = flight.route, flight.entries
         reason = error(reply.code, reply.message)
         if reply.maybe_applied and not route.settings.atomic:
             if not route.settings.idempotent:
@@ -209,7 +221,7 @@ class Results:
         return self._failed_alone(flight, reason)
 
     def _lost(self, flight: Flight, reason: Error) -> list[Entry]:
-        route, entries = flight.route, flight.batch.entries
+        route, entries = flight.route, flight.entries
         for entry in entries:
             entry.in_doubt = True
         if not route.settings.idempotent:
@@ -233,7 +245,7 @@ class Results:
         return self._all_again(flight, reason)
 
     def _failed_alone(self, flight: Flight, reason: Error) -> list[Entry]:
-        route, first = flight.route, flight.batch.entries[0]
+        route, first = flight.route, flight.entries[0]
         others_got_through = first.setbacks and route.last_success > first.first_setback
         if route.breaker.is_open or not (first.accused or others_got_through):
             self._strike(flight, "failing", reason.message)
@@ -241,15 +253,15 @@ class Results:
         return self._all_again(flight, reason)
 
     def _all_again(self, flight: Flight, reason: Error) -> list[Entry]:
-        entries = flight.batch.entries
+        entries = flight.entries
         again = [entry for entry in entries if self._spend_attempt(flight, entry, reason, counted=False)]
         self._try_again(flight, again, alone=entries[0].accused and len(groups(entries)) == 1)
         return [entry for entry in entries if entry.stage is Stage.CALLING]
 
     def _halve(self, flight: Flight, *, wait: bool) -> None:
-        parts = groups(flight.batch.entries)
+        parts = groups(flight.entries)
         self._dispatcher.clear_intents(flight)
-        for entry in flight.batch.entries:
+        for entry in flight.entries:
             self._note_setback(flight, entry)
         delay = self._backoff(1) if wait else 0.0
         for half in (parts[len(parts) // 2 :], parts[: len(parts) // 2]):
@@ -257,7 +269,7 @@ class Results:
 
     def _strike(self, flight: Flight, cause: Cause, detail: str) -> None:
         route = flight.route
-        route.breaker.strike((flight.partition.number, flight.batch.entries[0].ticket))
+        route.breaker.strike((flight.partition.number, flight.entries[0].ticket))
         if route.breaker.has_all_strikes or route.breaker.is_open:
             route.breaker.trip(cause, detail, flight.number, route.calls_started)
 

@@ -109,6 +109,9 @@ class ItemClass:
             self.heavy_bytes = 0 if lane == "heavy" else heavy.min_bytes
             self.heavy_weight = heavy.min_weight or inf
         self.surely_light_weight = min(self.heavy_weight, self.max_weight)
+        self.takes_runs = (
+            self.deadline is None and route.traits.appraise is None and self.weight < self.surely_light_weight
+        )
 
     def observe_weight_ratio(self, ratio: float) -> None:
         self.weight_ratio += 0.1 * (ratio - self.weight_ratio)

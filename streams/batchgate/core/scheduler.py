@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import count, islice
+from itertools import count
 from math import inf
 from typing import Literal
 
@@ -12,6 +12,7 @@ from batchgate.core.fairness import FairQueue
 from batchgate.core.links import companions, groups
 from batchgate.core.partition import Tenant
 from batchgate.core.routes import Route
+from batchgate.core.runs import Run
 from batchgate.core.score import Scorer, effective_deadline
 from batchgate.core.windows import Cut, Window, window_of
 from batchgate.records.events import CloseReason, Score
@@ -31,24 +32,26 @@ class Scheduler:
         """`size` and `weight` are the entries' sums."""
         for entry in entries:
             entry.stage = Stage.QUEUED
+        leads = not window.plain
         window.plain += entries
-        window.count += len(entries)
-        window.bytes += size
-        window.weight += weight
-        if window.count == len(entries):
-            self._open(window, entries[0])
-        if window.reason is None:
-            if reason := window.limit_reached():
-                self._close(window, reason)
-        elif len(window.plain) == len(entries):
-            self._offer(window)
+        self._grown(window, len(entries), size, weight, entries[0].arrived, leads=leads)
+
+    def enqueue_run(self, window: Window, run: Run) -> None:
+        runs, most = window.runs, window.item_class.max_items
+        count, size, leads = len(run), sum(run.sizes), not (runs or window.plain)
+        # Runs of just a batch's length can be cut without touching their items, which by then have left the cache.
+        if runs and len(runs[-1]) < most:
+            runs[-1].fill_from(run, most)
+        if run:
+            runs.append(run)
+        self._grown(window, count, size, run.weight * count, self._context.now, leads=leads)
 
     def enqueue(self, group: list[Entry]) -> None:
         """Queues one entry, or the members of one unit."""
         window = window_of(group[0])
         window.add(group, self.scorer)
         if window.count == len(group):
-            self._open(window, group[-1])
+            self._open(window, group[-1].arrived)
         self._after_ranking(window, group)
 
     def requeue(self, entries: list[Entry], reason: CloseReason) -> None:
@@ -107,10 +110,12 @@ class Scheduler:
         too_late = self._too_late(window)
         best = window.best(self.scorer, too_late)
         if best is None or (window.precut and not avoid_suspects):
-            cut = window.precut.pop()
+            cut = window.precut.pop().measure()
             score = self._score(window, cut.entries[0], turn, late=False)
         else:
             score = self._score(window, best[1], turn, late=best[2])
+            if avoid_suspects:
+                window.spread_queued()
             if avoid_suspects and window.plain and not window.plain[-1].place:
                 # A run of bad items looks like a broken destination. The item furthest from them tells which it is.
                 cut = window.cut_newest()
@@ -129,13 +134,26 @@ class Scheduler:
         for queue in (route.critical, route.ordinary, route.lowest):
             queue.recall(tenant, route.clock)
 
-    def _open(self, window: Window, first: Entry) -> None:
+    def _grown(self, window: Window, count: int, size: int, weight: float, arrived: float, *, leads: bool) -> None:
+        """Plain items have joined. They lead if no others are before them."""
+        window.count += count
+        window.bytes += size
+        window.weight += weight
+        if window.count == count:
+            self._open(window, arrived)
+        if window.reason is None:
+            if reason := window.limit_reached():
+                self._close(window, reason)
+        elif leads:
+            self._offer(window)
+
+    def _open(self, window: Window, arrived: float) -> None:
         """Time spent behind another item counts as waiting, or each link of a chain would sit out a window."""
         window.opened_at = self._context.now
         if window.item_class.critical:
             self._close(window, "critical")
         else:
-            since = min(first.arrived, window.opened_at)
+            since = min(arrived, window.opened_at)
             self._close_by(window, since + window.item_class.policy.batch.max_wait, "time")
 
     def _close_by(self, window: Window, at: float, reason: CloseReason) -> None:
@@ -165,7 +183,7 @@ class Scheduler:
         few = window.limit_reached() is None
         if few or not window.ranked:
             waiting = [entry for _, place, _, entry in window.ranked if entry.place == place]
-            waiting += islice((entry for entry in window.plain if not entry.place), 1)
+            waiting += filter(None, [window.first_plain()])
             opened_at = max(opened_at, min(entry.arrived for entry in waiting))
         window.opened_at = opened_at
         if not few or window.item_class.critical:

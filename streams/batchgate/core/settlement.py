@@ -6,7 +6,7 @@ from batchgate.core.context import ENTRY_OVERHEAD, Context
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.hashing import version_key
 from batchgate.core.partition import Partition
-from batchgate.core.windows import Window, window_of
+from batchgate.core.windows import Cut, Window, window_of
 from batchgate.core.work import Copy, Settled
 from batchgate.records.control import Receipt
 from batchgate.records.events import Tally
@@ -38,18 +38,35 @@ class Settlement:
     def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> Settled:
         """Each entry's status, result and error are set already. The caller asks for the commit."""
         partition = window.tenant.partition
-        latest, remembered, unwritten = partition.latest, partition.known.current, partition.known.unwritten
+        latest, keys, digests = partition.latest, [], []
         for entry in entries:
             if entry.tracked or entry.status != "succeeded":
                 self._conclude(partition, entry)
             else:
                 entry.stage = Stage.ENDED
                 del latest[entry.key]
-                remembered[entry.key] = entry.digest
-                unwritten += (entry.key, entry.digest)
+                keys.append(entry.key)
+                digests.append(entry.digest)
+        if keys:
+            partition.known.remember_all(keys, digests)
         settled = self._settled(window, entries, batch_id)
         partition.writes.settled.append(settled)
         self._let_go(window, entries)
+        return settled
+
+    def end_run(self, window: Window, cut: Cut, results: list[object], cost: float, batch_id: str) -> Settled:
+        """All its items have succeeded at their first attempt. The caller asks for the commit."""
+        assert cut.run is not None, "the run has been spread"
+        run, partition = cut.run, window.tenant.partition
+        window.in_calls.remove(cut)
+        window.tenant.in_runs.difference_update(run.keys)
+        partition.known.remember_all(run.keys, run.digests)
+        each = run.entry(0)
+        each.attempts, each.cost = 1, cost / len(run)
+        settled = self._settled(window, [each], batch_id)
+        settled.run, settled.results = run, results
+        partition.writes.settled.append(settled)
+        self._finish(window, run.offsets, sum(run.footprints))
         return settled
 
     def end(self, entry: Entry, status: Status, error: Error | None) -> None:
@@ -139,15 +156,17 @@ class Settlement:
             )
 
     def _let_go(self, window: Window, entries: list[Entry]) -> None:
-        tenant = window.tenant
-        partition = tenant.partition
-        partition.progress.finish([entry.ticket for entry in entries])
-        held = sum([entry.footprint for entry in entries]) + ENTRY_OVERHEAD * len(entries)
-        partition.memory_in_writes += held
-        self.count += len(entries)
+        self._finish(window, [entry.ticket for entry in entries], sum([entry.footprint for entry in entries]))
+
+    def _finish(self, window: Window, tickets: list[int], footprint: int) -> None:
+        tenant, count = window.tenant, len(tickets)
+        tenant.partition.progress.finish(tickets)
+        held = footprint + ENTRY_OVERHEAD * count
+        tenant.partition.memory_in_writes += held
+        self.count += count
         tenant.bytes -= held
-        tenant.count -= len(entries)
-        window.leave(len(entries))
+        tenant.count -= count
+        window.leave(count)
 
     def _generation(self, partition: Partition, entry: Entry) -> int:
         return partition.progress.generation if self._context.is_light or not entry.origin else entry.origin.generation
@@ -165,7 +184,8 @@ class Settlement:
         return Origin(ORIGIN_FORMAT, *place, ticket, unit_size, priority, entry.in_doubt, entry.attempt - 1)
 
 
-def tally(entries: list[Entry]) -> Tally:
+def tally(entries: list[Entry], times: int = 1) -> Tally:
+    """Each entry stands for so many like it."""
     statuses: dict[Status, int] = {}
     errors: dict[str, int] = {}
     weight = cost = value = 0.0
@@ -181,9 +201,9 @@ def tally(entries: list[Entry]) -> Tally:
             if entry.deadline_met is not False:
                 value += 1 + entry.priority if entry.priority > 0 else 1
         else:
-            statuses[entry.status] = statuses.get(entry.status, 0) + 1
+            statuses[entry.status] = statuses.get(entry.status, 0) + times
         if entry.error is not None:
-            errors[entry.error.code] = errors.get(entry.error.code, 0) + 1
+            errors[entry.error.code] = errors.get(entry.error.code, 0) + times
     if succeeded:
-        statuses["succeeded"] = succeeded
-    return Tally(statuses, weight, cost, value, met, missed, errors)
+        statuses["succeeded"] = succeeded * times
+    return Tally(statuses, weight * times, cost * times, value * times, met * times, missed * times, errors)

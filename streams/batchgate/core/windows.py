@@ -8,6 +8,7 @@ from collections import deque
 from heapq import heapify, heappop, heappush
 from itertools import count, islice
 from math import inf
+from sys import maxsize
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, json
@@ -15,6 +16,7 @@ from msgspec import Struct, json
 from batchgate.core.context import ENTRY_OVERHEAD, WINDOW_OVERHEAD
 from batchgate.core.entry import Entry, Stage
 from batchgate.core.links import companions
+from batchgate.core.runs import Run, take
 from batchgate.core.score import Scorer, effective_deadline
 from batchgate.records.events import CloseReason
 
@@ -34,6 +36,19 @@ class Cut(Struct, eq=False):
     reason: CloseReason
     exclusive: bool = False
     """No other call may be under way, so that a crash can have only one cause."""
+    run: Run | None = None
+    """Stands in for the entries, until it is spread."""
+    count: int = 0
+    size: int = 0
+    weight: float = 0.0
+
+    def measure(self) -> Cut:
+        if (run := self.run) is not None:
+            self.count, self.size, self.weight = len(run), sum(run.sizes), run.weight * len(run)
+        else:
+            self.count, self.size = len(self.entries), sum([entry.size for entry in self.entries])
+            self.weight = sum([entry.weight for entry in self.entries])
+        return self
 
 
 def window_of(entry: Entry) -> Window:
@@ -44,7 +59,7 @@ def window_of(entry: Entry) -> Window:
 class Window:
     __slots__ = (
         *("tenant", "item_class", "key", "scope", "envelope", "max_bytes", "surely_light_bytes", "members"),
-        *("plain", "ranked", "precut", "stale", "count", "bytes", "weight"),
+        *("plain", "runs", "in_calls", "ranked", "precut", "stale", "count", "bytes", "weight"),
         *("opened_at", "closes_at", "closed_at", "reason", "offer", "has_doomed"),
     )
 
@@ -62,6 +77,10 @@ class Window:
         """Unfinished entries that belong here, queued or not."""
         self.plain: deque[Entry] = deque()
         """Entries with nothing to set them apart, in order of arrival."""
+        self.runs: list[Run] = []
+        """More of the same, which came after all those."""
+        self.in_calls: list[Cut] = []
+        """The cuts that hold a run, until their calls end."""
         self.ranked: list[tuple[float, int, bool, Entry]] = []
         """A heap of rank, place, lateness and entry. A unit's first member stands for it."""
         self.precut: list[Cut] = []
@@ -129,7 +148,7 @@ class Window:
                 if not cut.entries:
                     self.precut.remove(cut)
                 return
-        self._deduct(group)
+        self._deduct(Cut(group, "time").measure())
         group[0].place = -1
         self.mark_stale()
 
@@ -143,10 +162,7 @@ class Window:
 
     def best(self, scorer: Scorer, too_late: float) -> tuple[float, Entry, bool] | None:
         """The rank, entry and lateness of what goes next. Deadlines before `too_late` can no longer be met."""
-        plain, ranked = self.plain, self.ranked
-        while plain and plain[0].place:
-            plain.popleft()
-            self.stale -= 1
+        first, ranked = self.first_plain(), self.ranked
         while ranked:
             rank, place, late, entry = ranked[0]
             if entry.place != place:
@@ -155,11 +171,19 @@ class Window:
             elif not late and effective_deadline(entry) < too_late:
                 heappop(ranked)
                 self.rank(entry, scorer, late=True)
-            elif plain and (plain[0].arrived - self.item_class.head_start, plain[0].ticket) < (rank, entry.ticket):
+            elif first and (first.arrived - self.item_class.head_start, first.ticket) < (rank, entry.ticket):
                 break
             else:
                 return rank, entry, late
-        return (plain[0].arrived - self.item_class.head_start, plain[0], False) if plain else None
+        return (first.arrived - self.item_class.head_start, first, False) if first else None
+
+    def first_plain(self) -> Entry | None:
+        """Of a run it is a copy, good only for reading."""
+        plain = self.plain
+        while plain and plain[0].place:
+            plain.popleft()
+            self.stale -= 1
+        return plain[0] if plain else self.runs[0].entry(0) if self.runs else None
 
     def cut(self, scorer: Scorer, too_late: float, max_items: int) -> Cut:
         """Takes the best entries that fit. The first always does: what fits no batch has been diverted."""
@@ -168,6 +192,14 @@ class Window:
         max_bytes, max_weight = self.max_bytes, self.item_class.full_weight + _WEIGHT_TOLERANCE
         reason = self.limit_reached() or self.reason or "time"
         plain = self.plain
+        if self.runs and not (plain or self.ranked):
+            run = take(self.runs, max_items)
+            cut = Cut(entries, "count" if len(run) >= max_items else reason, run=run).measure()
+            if cut.size <= max_bytes and cut.weight <= max_weight:
+                self.in_calls.append(cut)
+                return self._deduct(cut)
+            self.runs.insert(0, run)
+        self.spread_queued(max_items + self.stale - len(plain))
         head = [] if self.ranked or self.stale else list(islice(plain, max_items))
         all_fit = self.bytes <= max_bytes and self.weight <= max_weight
         if head and (all_fit or self.fits(head, self.item_class.full_weight)):
@@ -186,18 +218,29 @@ class Window:
                 else:
                     plain.popleft()
                 entries += group
-        self._deduct(entries)
-        return Cut(entries, "count" if len(entries) >= max_items else reason)
+        return self._deduct(Cut(entries, "count" if len(entries) >= max_items else reason).measure())
 
     def cut_newest(self) -> Cut:
-        entry = self.plain.pop()
-        self._deduct([entry])
-        return Cut([entry], "probe")
+        return self._deduct(Cut([self.plain.pop()], "probe").measure())
 
-    def _deduct(self, entries: list[Entry]) -> None:
-        self.count -= len(entries)
-        if self.count:
-            self.bytes -= sum([entry.size for entry in entries])
-            self.weight -= sum([entry.weight for entry in entries])
-        else:
-            self.bytes, self.weight = 0, 0.0
+    def spread_queued(self, count: int = maxsize) -> None:
+        if self.runs and count > 0:
+            self.plain += self._spread(take(self.runs, count), Stage.QUEUED)
+
+    def spread_cut(self, cut: Cut) -> list[Entry]:
+        if cut.run is not None:
+            self.in_calls.remove(cut)
+            cut.entries, cut.run = self._spread(cut.run, Stage.CALLING), None
+        return cut.entries
+
+    def _spread(self, run: Run, stage: Stage) -> list[Entry]:
+        entries, latest = run.entries(), self.tenant.partition.latest
+        for entry in entries:
+            entry.window, entry.stage, latest[entry.key] = self, stage, entry
+        self.tenant.in_runs.difference_update(run.keys)
+        return entries
+
+    def _deduct(self, cut: Cut) -> Cut:
+        self.count -= cut.count
+        self.bytes, self.weight = (self.bytes - cut.size, self.weight - cut.weight) if self.count else (0, 0.0)
+        return cut

@@ -1,11 +1,13 @@
 """The work that the core hands back to its shell."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, json
 from xxhash import xxh3_128_hexdigest
 
 from batchgate.core.entry import Entry
+from batchgate.core.runs import Run
 from batchgate.records.budget import Claim
 from batchgate.records.control import Receipt
 from batchgate.records.events import Event
@@ -23,11 +25,16 @@ class Batch(Struct, eq=False):
     tenant: str
     class_name: str
     scope: str | None
-    entries: list[Entry]
+    entries: Sequence[Entry]
     lane: Lane
     partition: int
     topic_id: str
     """Of the source topic, in both lanes."""
+
+    @property
+    def ids(self) -> Sequence[str]:
+        entries = self.entries
+        return entries.ids if isinstance(entries, Run) else [entry.item.id for entry in entries]
 
     def idempotency_key(self, entry: Entry) -> str:
         """A revision is named by its version if it has one, and else by its place in the source topic."""
@@ -56,6 +63,10 @@ class Settled(Struct):
     ended_at: int
     """Epoch milliseconds."""
     entries: list[Entry]
+    run: Run | None = None
+    """If a whole run has succeeded. The one entry then stands for each of its items, but for id, payload and place."""
+    results: Sequence[object] = ()
+    """The run's."""
     encoded: Encoded | None = None
     """The outcomes, once the shell has put these in the entries' place."""
 

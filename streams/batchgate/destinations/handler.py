@@ -1,12 +1,14 @@
 """What a Python handler is given, and how it says that nothing happened."""
 
 from collections.abc import Sequence
+from itertools import count, repeat
 from typing import Any, Self
 
-from msgspec import UNSET, Struct, json
+from msgspec import UNSET, Raw, Struct, json
 
 from batchgate.core import work
 from batchgate.core.entry import Entry
+from batchgate.core.runs import Run
 
 _decode = json.Decoder().decode
 
@@ -26,21 +28,31 @@ class BatchItem(Struct, gc=False, eq=False):
     id: str
     attempt: int
     """Counted from 1, and on through a redrive."""
-    _entry: Entry
+    _index: int
     _call: work.Batch
     _payload: Any = UNSET
+
+    @property
+    def _entry(self) -> Entry:
+        entries = self._call.entries
+        return entries.entry(self._index) if isinstance(entries, Run) else entries[self._index]
+
+    @property
+    def _text(self) -> Raw:
+        entries = self._call.entries
+        return entries.payloads[self._index] if isinstance(entries, Run) else entries[self._index].item.payload
 
     @property
     def payload(self) -> Any:
         """Decoded on first use."""
         if self._payload is UNSET:
-            self._payload = _decode(self._entry.item.payload or b"null")
+            self._payload = _decode(self._text or b"null")
         return self._payload
 
     @property
     def raw_payload(self) -> bytes:
         """The payload's JSON text."""
-        return bytes(self._entry.item.payload) or b"null"
+        return bytes(self._text) or b"null"
 
     @property
     def version(self) -> int | None:
@@ -71,5 +83,6 @@ class Batch(Struct, frozen=True, eq=False):
 
     @classmethod
     def _of(cls, call: work.Batch) -> Self:
-        items = [BatchItem(entry.item.id, entry.attempt, entry, call) for entry in call.entries]
+        attempts = repeat(1) if isinstance(call.entries, Run) else [entry.attempt for entry in call.entries]
+        items = list(map(BatchItem, call.ids, attempts, count(), repeat(call)))
         return cls(call.id, call.tenant, call.class_name, call.scope, items)

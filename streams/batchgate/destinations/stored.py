@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from batchgate.core.entry import Entry
 from batchgate.core.replies import Answered, Continue, Failed, Reply, Retry, Succeeded, Unavailable, Unknown
+from batchgate.core.runs import Run
 from batchgate.core.traits import Appraisal
 from batchgate.core.work import Batch
 from batchgate.destinations.large_results import may_hold_large_result, result_name, store_large_results
@@ -60,7 +61,7 @@ class StoredPayloads(Destination):
         await self.inner.close()
 
     async def _call(self, batch: Batch, call: Call) -> Reply:
-        if any(entry.item.ref is not None for entry in batch.entries):
+        if not isinstance(batch.entries, Run) and any(entry.item.ref is not None for entry in batch.entries):
             reply = await self._call_with_segments(batch, call)
         else:
             reply = await call(batch)

@@ -13,6 +13,7 @@ from msgspec import DecodeError, json
 from batchgate.codecs.copies import read_origin
 from batchgate.codecs.headers import headers_of
 from batchgate.codecs.items import ItemDecoder
+from batchgate.core.runs import Read
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.reading import next_messages, raise_if_hopeless
@@ -24,7 +25,6 @@ from batchgate.records.control import Command
 _POLL = 0.02
 _LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
-_SLICE = 250
 _MOST_PREFETCHED = 4 * 2**20
 """Small records take five times their bytes while they wait, and more of them make nothing faster."""
 
@@ -168,20 +168,16 @@ class InputFeed(Feed):
         shell.metrics.series(ADMITTED).inc(len(records))
         if shell.uses_registry:
             # Decoding may then wait for the network, which the main thread must never do.
-            entries = shell.decode(self._decoder, records) if records else []
-            shell.post(lambda now: shell.engine.arrived(partition, epoch, entries, position, now, at_end=at_end))
+            read = Read(shell.decode(self._decoder, records) if records else [])
+            shell.post(lambda now: shell.engine.arrived(partition, epoch, read, position, now, at_end=at_end))
         else:
             shell.post(partial(self._decode_and_admit, partition, epoch, records, position, at_end))
 
     def _decode_and_admit(
         self, partition: int, epoch: int, records: list[Message], position: int, at_end: bool, now: float
     ) -> None:
-        """A slice at a time, so that the core finds each entry still in the processor's cache."""
-        shell = self._shell
-        for start in range(0, len(records), _SLICE):
-            entries = shell.decode(self._decoder, records[start : start + _SLICE])
-            shell.engine.arrived(partition, epoch, entries, entries[-1].ticket + 1, now, at_end=False)
-        shell.engine.arrived(partition, epoch, [], position, now, at_end=at_end)
+        read = self._decoder.read(records, "source" if self._shell.lane == "light" else "heavy")
+        self._shell.engine.arrived(partition, epoch, read, position, now, at_end=at_end)
 
     def _flush(self) -> None:
         self._shell.post(self._taken_in)

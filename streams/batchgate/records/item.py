@@ -11,6 +11,7 @@ MAX_UNIT_SIZE = 10_000
 MAX_INTEGER = 2**63 - 1
 
 type Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+type Scope = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 type Moment = Annotated[datetime, Meta(tz=True)] | Annotated[float, Meta(ge=0, le=1e15)]
 """An RFC 3339 time, or epoch milliseconds."""
 
@@ -29,7 +30,7 @@ class Item(Struct, gc=False, omit_defaults=True):
     priority: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
     deadline: Moment | None = None
     expires: Moment | None = None
-    scope: Annotated[str, Meta(max_length=MAX_NAME_LENGTH)] | None = None
+    scope: Scope | None = None
     depends_on: Annotated[tuple[Name, ...], Meta(max_length=MAX_PREREQUISITES)] | None = None
     order_key: Name | None = None
     unit: Name | None = None
@@ -40,6 +41,15 @@ class Item(Struct, gc=False, omit_defaults=True):
     def without_payload(self) -> Item:
         """A payload keeps its whole record alive."""
         return structs.replace(self, payload=NO_PAYLOAD)
+
+
+class PlainItem(Struct, gc=False, forbid_unknown_fields=True):
+    """An item with no other member than these."""
+
+    id: Name
+    payload: Raw
+    class_: Name | None = field(default=None, name="class")
+    scope: Scope | None = None
 
 
 def epoch_seconds(moment: Moment) -> float:

@@ -215,8 +215,8 @@ class Worker:
         room = engine.context.memory_limit / 4 / len(self._positions)
         most = min(self._timings.poll_records, int(room / (ENTRY_OVERHEAD + WINDOW_OVERHEAD)) + 1)
         messages, positions.input = log.read(positions.input, most, room)
-        entries = self._world.decoder.decode(messages, "source" if self.lane == "light" else "heavy")
-        engine.arrived(partition, epoch, entries, positions.input, now, at_end=positions.input >= log.end)
+        read = self._world.decoder.read(messages, "source" if self.lane == "light" else "heavy")
+        engine.arrived(partition, epoch, read, positions.input, now, at_end=positions.input >= log.end)
         if positions.input < log.end:
             self.poll_soon(partition, len(messages) * self._timings.per_record)
 

@@ -1,0 +1,102 @@
+"""Items that use no feature, held as columns. Making and visiting an `Entry` for each would double their cost.
+
+A run knows one way only: into its window, into a batch, and to success. For anything else it is spread into entries,
+which are just what admission would have made. So no decision depends on whether an item was in a run.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, overload
+
+from msgspec import Raw
+
+from batchgate.core.entry import Entry, Record
+from batchgate.records.item import Item
+
+
+class Run(Sequence[Entry]):
+    """Source records of one tenant, class and scope, in log order. It does not change once it is in a batch.
+
+    A destination may read it as a sequence. The entries that it gets are its own, and the core never sees them.
+    """
+
+    __slots__ = (
+        *("tenant", "class_name", "scope", "weight", "priority", "_copies"),
+        *("records", "ids", "payloads", "offsets", "footprints", "keys", "digests", "sizes", "arrivals"),
+    )
+
+    def __init__(self, tenant: str, class_name: str | None, scope: str | None) -> None:
+        self.tenant, self.class_name, self.scope = tenant, class_name, scope
+        self._copies: list[Entry] | None = None
+        # Set by the decoder. Each column is the field of that name in `Entry` or `Item`.
+        self.records: list[Record] = []
+        self.ids: list[str] = []
+        self.payloads: list[Raw] = []
+        self.offsets: list[int] = []
+        self.footprints: list[int] = []
+        # Set by admission.
+        self.weight, self.priority = 1.0, 0.0
+        self.keys: list[int] = []
+        self.digests: list[int] = []
+        self.sizes: list[int] = []
+        self.arrivals: list[float] = []
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self[:])
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Entry]: ...
+    def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
+        if self._copies is None:
+            self._copies = self.entries()
+        return self._copies[index]
+
+    def entries(self) -> list[Entry]:
+        """New ones each time."""
+        return list(map(self.entry, range(len(self.offsets))))
+
+    def entry(self, index: int) -> Entry:
+        item, offset = Item(self.ids[index], self.payloads[index]), self.offsets[index]
+        item.class_, item.scope = self.class_name, self.scope
+        entry = Entry(self.records[index], self.tenant, item, offset, offset, self.footprints[index])
+        if self.keys:
+            entry.key, entry.digest, entry.size = self.keys[index], self.digests[index], self.sizes[index]
+            entry.weight, entry.priority, entry.arrived = self.weight, self.priority, self.arrivals[index]
+        return entry
+
+    def fill_from(self, other: Run, count: int) -> None:
+        """Moves items from the front of the other to the end of this one, until it has so many."""
+        wanted = count - len(self.offsets)
+        for ours, theirs in zip(self._columns(), other._columns(), strict=True):
+            ours += theirs[:wanted]
+            del theirs[:wanted]
+
+    def _columns(self) -> tuple[list[Any], ...]:
+        given = (self.records, self.ids, self.payloads, self.offsets, self.footprints)
+        return (*given, self.keys, self.digests, self.sizes, self.arrivals)
+
+
+class Read(NamedTuple):
+    """A stretch of one partition: as entries in log order, or else as one run for each tenant, the earliest first."""
+
+    entries: list[Entry]
+    runs: Sequence[Run] = ()
+
+
+def take(runs: list[Run], count: int) -> Run:
+    """Removes the first so many items of the runs, or all if there are fewer."""
+    first = runs[0]
+    if len(first) <= count:
+        taken = runs.pop(0)
+    else:
+        taken = Run(first.tenant, first.class_name, first.scope)
+        taken.weight, taken.priority = first.weight, first.priority
+    while runs and len(taken) < count:
+        taken.fill_from(runs[0], count)
+        if not runs[0]:
+            del runs[0]
+    return taken
