@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from operator import methodcaller
 from typing import Any
 
 from batchgate.core.entry import Record
@@ -12,6 +13,7 @@ type Headers = list[Header]
 _TRACE_HEADERS = ("traceparent", "tracestate")
 _MAX_TRACE_BYTES = 8192
 _HEADER_OVERHEAD = 8
+_read_headers = methodcaller("headers")
 
 
 def headers_of_each(records: Sequence[Any]) -> list[Sequence[Header] | None]:
@@ -23,7 +25,7 @@ def headers_of_each(records: Sequence[Any]) -> list[Sequence[Header] | None]:
     found: list[Sequence[Header] | None] = []
     while len(found) < len(records):
         try:
-            found += map(type(records[0]).headers, islice(records, len(found), None))
+            found += map(_read_headers, islice(records, len(found), None))
         except SystemError:
             # The message keeps the list, and would return it with no error the next time.
             records[len(found)].set_headers([])

@@ -1,5 +1,6 @@
 """Turns records into entries, and items into record values."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from batchgate.codecs.item_json import plain_items_json
 from batchgate.codecs.problems import BadRecord
 from batchgate.codecs.shapes import Shaper, tenant_of_key
 from batchgate.core.entry import UNREADABLE, Entry
-from batchgate.core.runs import Read, Run
+from batchgate.core.runs import Headers, Read, Run
 from batchgate.kafka.clients import MAX_RECORD_BYTES
 from batchgate.records.item import Item
 from batchgate.records.state import REDRIVE_TICKETS
@@ -82,8 +83,8 @@ class ItemDecoder:
     def _runs(self, messages: Sequence[Message]) -> list[Run] | None:
         kind = type(messages[0])
         by_key: defaultdict[bytes, list[Message]] = defaultdict(list)
-        for key, message in zip(map(kind.key, messages), messages, strict=True):
-            by_key[key].append(message)
+        for message in messages:
+            by_key[message.key()].append(message)
         if len(by_key) > _FEW_TENANTS + len(messages) / _WORTH_A_RUN:
             return None
         runs = []
@@ -91,18 +92,25 @@ class ItemDecoder:
             values = list(map(kind.value, own))
             items = plain_items_json(values)
             class_name, scope = items[0].class_, items[0].scope
-            run = Run(self._tenants[key], class_name, scope)
-            run.records, run.offsets, run.footprints = own, list(map(kind.offset, own)), self._footprints(own, values)
+            run = Run(own[0].partition(), self._tenants[key], class_name, scope)
+            run.values, run.headers = values, headers_of_each(own)
+            run.published_at = array("q", [message.timestamp()[1] for message in own])
+            run.offsets, run.footprints = array("Q", list(map(kind.offset, own))), self._footprints(values, run.headers)
             run.ids = [item.id for item in items]
-            run.payloads = [item.payload for item in items if item.class_ == class_name and item.scope == scope]
+            run.payloads = [
+                item.payload
+                for item in items
+                if (item.class_ is class_name or item.class_ == class_name)
+                and (item.scope is scope or item.scope == scope)
+            ]
             if len(run.payloads) < len(own) or max(run.footprints) >= _SURELY_COPIED_BYTES:
                 return None
             runs.append(run)
         return runs
 
-    def _footprints(self, messages: Sequence[Message], values: list[bytes]) -> list[int]:
+    def _footprints(self, values: list[bytes], headers: Sequence[Headers]) -> list[int]:
         sizes = list(map(len, values)) if self._copies == 1 else [len(value) * self._copies for value in values]
-        if any(headers := headers_of_each(messages)):
+        if any(headers):
             return [size + header_bytes(own or ()) for size, own in zip(sizes, headers, strict=True)]
         return sizes
 
@@ -110,7 +118,7 @@ class ItemDecoder:
         """All at once, a part at a time. It accepts only what `_examine` would, and leaves it to say what is wrong."""
         kind = type(messages[0])
         values = list(map(kind.value, messages))
-        items, sizes = quick(values), self._footprints(messages, values)
+        items, sizes = quick(values), self._footprints(values, headers_of_each(messages))
         tenants = map(self._tenants.__getitem__, map(kind.key, messages))
         offsets = list(map(kind.offset, messages))
         entries = list(map(Entry, messages, tenants, items, offsets, offsets, sizes, strict=True))

@@ -20,6 +20,6 @@ def run_outcomes_json(frame: bytes, shared: Outcome, run: Run, results: Iterable
     up_to_offset = b"," + _encode(members).removeprefix(b"{").removesuffix(b"%d}}" % shared.source.offset)
     texts = list(map(_encode, results))
     require_utf8(texts)
-    offsets = _encode(run.offsets)[1:-1].split(b",")
+    offsets = _encode(run.offsets.tolist())[1:-1].split(b",")
     head = (repeat(frame + b'{"id":'), map(_encode, run.ids), repeat(b',"result":'), texts)
     return list(map(b"".join, zip(*head, repeat(up_to_offset), offsets, repeat(b"}}"))))

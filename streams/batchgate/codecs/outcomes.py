@@ -53,7 +53,7 @@ class OutcomeEncoder:
             return settled.encoded
         self.prepare()
         run = settled.run
-        headers = headers_of_each(run.records if run else [entry.record for entry in settled.entries])
+        headers = run.headers if run else headers_of_each([entry.record for entry in settled.entries])
         traces = enumerate(trace_headers(own or ()) for own in headers) if any(headers) else ()
         values = self._encode_run(settled, run) if run else self._encode_each(settled, settled.entries)
         return Encoded(values, {index: trace for index, trace in traces if trace})

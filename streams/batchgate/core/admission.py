@@ -1,5 +1,6 @@
 """Gives a decoded record its class, hashes, size and window, and takes it in or turns it away."""
 
+from array import array
 from heapq import heapify, heappop, heappush
 from itertools import count, repeat
 from math import log
@@ -114,14 +115,15 @@ class Admission:
         sizes = list(map(add, map(len, id_texts), map(len, run.payloads), strict=True))
         if item_bytes := item_class.route.traits.item_bytes:
             sizes = [size + item_bytes for size in sizes]
-        window, distinct = self._window(tenant, item_class, run.scope, 0), set(keys)
-        if len(distinct) < len(keys) or max(sizes) >= window.surely_light_bytes or tenant.has_met_any(distinct):
+        window = self._window(tenant, item_class, run.scope, 0)
+        if len(set(keys)) < len(keys) or max(sizes) >= window.surely_light_bytes or tenant.has_met_any(keys):
             self.admit(tenant, run.entries())
             return
-        run.keys, run.sizes, run.arrivals = keys, sizes, [self._context.now] * len(keys)
-        run.digests = [digest & DIGEST_MASK for digest in map(xxh3_64_intdigest, run.payloads)]
-        run.weight, run.priority = item_class.weight, item_class.priority
-        tenant.in_runs |= distinct
+        digests = [digest & DIGEST_MASK for digest in map(xxh3_64_intdigest, run.payloads)]
+        partition.known.presume(keys, digests)
+        run.keys, run.digests, run.sizes = array("Q", keys), array("Q", digests), sizes
+        run.weight, run.priority, run.arrivals = item_class.weight, item_class.priority, [self._context.now] * len(keys)
+        tenant.in_runs += len(keys)
         window.join(len(keys), sum(run.footprints))
         self._scheduler.enqueue_run(window, run)
 

@@ -120,7 +120,7 @@ class Commits:
                 if max(wish.cancel_before, wish.priority_before) <= writes.offset:
                     partition.wishes.delete(key)
         if context.is_light:
-            partition.known.write(writes.state, context.now)
+            partition.write_known_ids(writes.state)
             for table in (partition.blocked, partition.stopped, partition.held, partition.wishes):
                 table.write(writes.state)
         return writes

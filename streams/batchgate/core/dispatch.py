@@ -17,7 +17,8 @@ from batchgate.core.work import Batch
 from batchgate.records.budget import Claim
 from batchgate.records.events import Score
 
-_MOST_STAGED_ITEMS = 4_000
+_STAGED_ITEMS = (2_000, 8_000)
+"""The least and the most that the limit on them can be."""
 _SPARE_PLACES = 2
 """Beyond the staged batches, for tenants that have none. Their intents are then ready when the next slot is."""
 _CLAIM_TIMEOUT = 30.0
@@ -48,6 +49,9 @@ class Dispatcher:
                 self._start_staged(route)
 
     def intents_committed(self, flights: list[Flight]) -> None:
+        for route in self._routes:
+            route.items_in_a_commit += 0.25 * (route.items_since_commit - route.items_in_a_commit)
+            route.items_since_commit = 0
         for flight in flights:
             if flight.phase == "committing":
                 self._stage(flight)
@@ -140,7 +144,9 @@ class Dispatcher:
         if duration is None or not route.uses_intents or context.now - route.last_call_ended_at > self._staging_limit:
             return 0
         wanted = route.controller.limit * 3 * context.commit_time / max(duration, 1e-4)
-        return int(min(wanted, _MOST_STAGED_ITEMS / route.usual_items))
+        # With a quick destination the worker is the limit, and fewer start than the slots would allow.
+        most = min(max(3 * route.items_in_a_commit, _STAGED_ITEMS[0]), _STAGED_ITEMS[1])
+        return int(min(wanted, most / route.usual_items))
 
     @property
     def _staging_limit(self) -> float:
@@ -297,6 +303,7 @@ class Dispatcher:
         route.calls += 1
         route.ordinary_calls += not flight.window.item_class.critical
         route.calls_started += 1
+        route.items_since_commit += flight.cut.count
         flight.number, flight.started_at, flight.concurrency = route.calls_started, now, route.controller.limit
         route.queue_time += 0.1 * (now - flight.closed_at - route.queue_time)
         route.usual_items += max(0.1, 1 / route.calls_started) * (flight.cut.count - route.usual_items)

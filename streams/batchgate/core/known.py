@@ -1,6 +1,8 @@
 """How recent ids ended, for recognising duplicates and finished prerequisites."""
 
 import struct
+import sys
+from array import array
 from collections import deque
 from collections.abc import Collection, Iterable
 from itertools import repeat
@@ -13,6 +15,7 @@ from batchgate.records.state import KnownPage, encode_state, state_key
 NOT_SUCCEEDED = 1
 """The low bit of a remembered digest."""
 
+_WITHDRAWN = 2
 _PAIR = struct.Struct("<QQ")
 _MAX_PAGE_BYTES = 2**19
 _MIN_PAGE_BYTES = 1024
@@ -49,8 +52,9 @@ class KnownIds:
                     era[key] = value
 
     def get(self, key: int) -> int | None:
+        """The tenant's runs must have been spread. See `presume`."""
         value: int | None = self.current[key]
-        return self.previous[key] if value is None else value
+        return self.previous[key] if value is None else None if value == _WITHDRAWN else value
 
     def has_any(self, keys: Collection[int]) -> bool:
         return any(map(contains, repeat(self.current), keys)) or any(map(contains, repeat(self.previous), keys))
@@ -59,14 +63,26 @@ class KnownIds:
         value = self.current[key] = digest if succeeded else digest | NOT_SUCCEEDED
         self._unwritten += _PAIR.pack(key, value)
 
-    def remember_all(self, keys: list[int], digests: list[int]) -> None:
-        """These have succeeded."""
+    def presume(self, keys: Iterable[int], digests: Iterable[int]) -> None:
+        """Notes a run's new ids as succeeded, in memory only, which is also how a repeat of one is noticed meanwhile.
+
+        Each id then costs one miss of the processor's cache less, and no table of its own. Either `confirm` or
+        `withdraw` follows, and the latter before anything asks how such an id ended.
+        """
         deque(map(setitem, repeat(self.current), keys, digests), maxlen=0)
+
+    def confirm(self, keys: array[int], digests: array[int]) -> None:
         words = keys + digests
         words[::2], words[1::2] = keys, digests
-        self._unwritten += struct.pack(f"<{len(words)}Q", *words)
+        if sys.byteorder == "big":
+            words.byteswap()
+        self._unwritten += words.tobytes()
 
-    def write(self, state: dict[str, bytes | None], now: float) -> None:
+    def withdraw(self, keys: Iterable[int]) -> None:
+        self.presume(keys, repeat(_WITHDRAWN))
+
+    def write(self, state: dict[str, bytes | None], now: float) -> bool:
+        """True if a new era has begun, in which all that is still presumed must be presumed again."""
         for start in range(0, len(self._unwritten), _MAX_PAGE_BYTES):
             pairs = self._open_page + self._unwritten[start : start + _MAX_PAGE_BYTES]
             page = KnownPage(self._generation, self._era, self._next_page, self._started_at, pairs)
@@ -75,6 +91,8 @@ class KnownIds:
             self._next_page += not self._open_page
         self._written += len(self._unwritten) // _PAIR.size
         self._unwritten.clear()
-        if self._written >= self._max_ids or (self._written and now - self._started_at >= self._max_age):
+        is_over = self._written >= self._max_ids or (self._written > 0 and now - self._started_at >= self._max_age)
+        if is_over:
             self.previous, self.current, self._open_page = self.current, PreshMap(self.current.capacity), b""
             self._era, self._next_page, self._written, self._started_at = self._era + 1, 0, 0, now
+        return is_over

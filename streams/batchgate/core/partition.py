@@ -43,8 +43,8 @@ class Tenant:
         self.seed = tenant_seed(name)
         self.settings = settings
         self.windows: dict[tuple[str, str | None, int], Window] = {}
-        self.in_runs: set[int] = set()
-        """The keys of its unfinished items that have no entry, and so are missing from the partition's `latest`."""
+        self.in_runs = 0
+        """Its unfinished items that have no entry, and so are missing from the partition's `latest`."""
         self.parked: Parked | None = None
         self.cap = settings.max_backlog or maxsize
         self.sheds = settings.max_backlog is not None and settings.when_full != "wait"
@@ -67,12 +67,12 @@ class Tenant:
     def held(self) -> bool:
         return self.seed in self.partition.held.rows
 
-    def has_met_any(self, keys: set[int]) -> bool:
+    def has_met_any(self, keys: list[int]) -> bool:
         """Whether an item, a dependant or a command has named any of these ids."""
         partition = self.partition
         tables = (partition.latest, partition.awaited, partition.wishes.rows, partition.blocked.rows)
         named = any(table and not table.keys().isdisjoint(keys) for table in tables)
-        return named or not self.in_runs.isdisjoint(keys) or partition.known.has_any(keys)
+        return named or partition.known.has_any(keys)
 
     def spread_runs(self) -> None:
         """Gives each of its items an entry. This must come before any of them is sought by id."""
@@ -151,6 +151,13 @@ class Partition:
     def retire_if_empty(self, tenant: Tenant) -> None:
         if not tenant.count and tenant.parked is None and self.tenants.get(tenant.name) is tenant:
             del self.tenants[tenant.name]
+
+    def write_known_ids(self, state: dict[str, bytes | None]) -> None:
+        if self.known.write(state, self._context.now):
+            for tenant in self.tenants.values():
+                for window in tenant.windows.values() if tenant.in_runs else ():
+                    for run in filter(None, [*window.runs, *[cut.run for cut in window.in_calls]]):
+                        self.known.presume(run.keys, run.digests)
 
     def hold(self, size: int) -> None:
         self.memory_held += size

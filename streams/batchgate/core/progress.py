@@ -76,7 +76,7 @@ class Progress:
         return ticket - REDRIVE_TICKETS < self.suspect_control_below
 
     def finish(self, tickets: Iterable[int]) -> None:
-        self._finished.fromlist(list(tickets))
+        self._finished.extend(tickets)
 
     def open_tickets(self) -> BitMap64:
         self._apply_finished()

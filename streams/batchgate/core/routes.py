@@ -49,6 +49,9 @@ class Route:
         self.last_call_ended_at = -inf
         self.queue_time = 0.0
         self.usual_items = 1.0
+        self.items_since_commit = 0
+        self.items_in_a_commit = 0.0
+        """How many have lately started from one commit's landing to the next's."""
         self.usual_fill = 0.0
         """How full batches have lately been, from 0 to 1."""
         self.ended_slow = False

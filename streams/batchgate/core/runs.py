@@ -4,13 +4,41 @@ A run knows one way only: into its window, into a batch, and to success. For any
 which are just what admission would have made. So no decision depends on whether an item was in a run.
 """
 
+from array import array
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, overload
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
-from batchgate.core.entry import Entry, Record
+from batchgate.core.entry import Entry
 from batchgate.records.item import Item
+
+type Headers = Sequence[tuple[str, bytes | None]] | None
+
+
+class _Record(Struct, gc=False):
+    """A run keeps no message, since three objects less for each item is a tenth more speed."""
+
+    _key: bytes
+    _value: bytes
+    _headers: Headers
+    _partition: int
+    _published_at: int
+
+    def key(self) -> bytes:
+        return self._key
+
+    def value(self) -> bytes:
+        return self._value
+
+    def headers(self) -> Headers:
+        return self._headers
+
+    def partition(self) -> int:
+        return self._partition
+
+    def timestamp(self) -> tuple[int, int]:
+        return 0, self._published_at
 
 
 class Run(Sequence[Entry]):
@@ -20,23 +48,26 @@ class Run(Sequence[Entry]):
     """
 
     __slots__ = (
-        *("tenant", "class_name", "scope", "weight", "priority", "_copies"),
-        *("records", "ids", "payloads", "offsets", "footprints", "keys", "digests", "sizes", "arrivals"),
+        *("partition", "tenant", "class_name", "scope", "weight", "priority", "_first", "_copies"),
+        *("values", "headers", "published_at", "ids", "payloads", "offsets", "footprints"),
+        *("keys", "digests", "sizes", "arrivals"),
     )
 
-    def __init__(self, tenant: str, class_name: str | None, scope: str | None) -> None:
-        self.tenant, self.class_name, self.scope = tenant, class_name, scope
+    def __init__(self, partition: int, tenant: str, class_name: str | None, scope: str | None) -> None:
+        self.partition, self.tenant, self.class_name, self.scope = partition, tenant, class_name, scope
+        self._first: Entry | None = None
         self._copies: list[Entry] | None = None
-        # Set by the decoder. Each column is the field of that name in `Entry` or `Item`.
-        self.records: list[Record] = []
+        # Set by the decoder. Each column is the part of that name in `Record`, `Item` or `Entry`.
+        self.values: list[bytes] = []
+        self.headers: list[Headers] = []
+        self.published_at = array("q")
         self.ids: list[str] = []
         self.payloads: list[Raw] = []
-        self.offsets: list[int] = []
+        self.offsets = array("Q")
         self.footprints: list[int] = []
         # Set by admission.
         self.weight, self.priority = 1.0, 0.0
-        self.keys: list[int] = []
-        self.digests: list[int] = []
+        self.keys, self.digests = array("Q"), array("Q")
         self.sizes: list[int] = []
         self.arrivals: list[float] = []
 
@@ -59,10 +90,18 @@ class Run(Sequence[Entry]):
         """New ones each time."""
         return list(map(self.entry, range(len(self.offsets))))
 
+    def first(self) -> Entry:
+        """A copy that says what the first item is like."""
+        if self._first is None:
+            self._first = self.entry(0)
+        return self._first
+
     def entry(self, index: int) -> Entry:
         item, offset = Item(self.ids[index], self.payloads[index]), self.offsets[index]
         item.class_, item.scope = self.class_name, self.scope
-        entry = Entry(self.records[index], self.tenant, item, offset, offset, self.footprints[index])
+        content = (self.tenant.encode(), self.values[index], self.headers[index])
+        record = _Record(*content, self.partition, self.published_at[index])
+        entry = Entry(record, self.tenant, item, offset, offset, self.footprints[index])
         if self.keys:
             entry.key, entry.digest, entry.size = self.keys[index], self.digests[index], self.sizes[index]
             entry.weight, entry.priority, entry.arrived = self.weight, self.priority, self.arrivals[index]
@@ -70,13 +109,13 @@ class Run(Sequence[Entry]):
 
     def fill_from(self, other: Run, count: int) -> None:
         """Moves items from the front of the other to the end of this one, until it has so many."""
-        wanted = count - len(self.offsets)
+        wanted, other._first = count - len(self.offsets), None
         for ours, theirs in zip(self._columns(), other._columns(), strict=True):
             ours += theirs[:wanted]
             del theirs[:wanted]
 
-    def _columns(self) -> tuple[list[Any], ...]:
-        given = (self.records, self.ids, self.payloads, self.offsets, self.footprints)
+    def _columns(self) -> tuple[Any, ...]:
+        given = (self.values, self.headers, self.published_at, self.ids, self.payloads, self.offsets, self.footprints)
         return (*given, self.keys, self.digests, self.sizes, self.arrivals)
 
 
@@ -93,7 +132,7 @@ def take(runs: list[Run], count: int) -> Run:
     if len(first) <= count:
         taken = runs.pop(0)
     else:
-        taken = Run(first.tenant, first.class_name, first.scope)
+        taken = Run(first.partition, first.tenant, first.class_name, first.scope)
         taken.weight, taken.priority = first.weight, first.priority
     while runs and len(taken) < count:
         taken.fill_from(runs[0], count)

@@ -1,6 +1,7 @@
 """Ends entries: everything that their partition's next transaction must say about them is decided here, at once."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from batchgate.core.context import ENTRY_OVERHEAD, Context
 from batchgate.core.entry import Entry, Stage
@@ -38,17 +39,14 @@ class Settlement:
     def end_batch(self, window: Window, entries: list[Entry], batch_id: str) -> Settled:
         """Each entry's status, result and error are set already. The caller asks for the commit."""
         partition = window.tenant.partition
-        latest, keys, digests = partition.latest, [], []
+        latest, remember = partition.latest, partition.known.remember
         for entry in entries:
             if entry.tracked or entry.status != "succeeded":
                 self._conclude(partition, entry)
             else:
                 entry.stage = Stage.ENDED
                 del latest[entry.key]
-                keys.append(entry.key)
-                digests.append(entry.digest)
-        if keys:
-            partition.known.remember_all(keys, digests)
+                remember(entry.key, entry.digest, succeeded=True)
         settled = self._settled(window, entries, batch_id)
         partition.writes.settled.append(settled)
         self._let_go(window, entries)
@@ -59,9 +57,9 @@ class Settlement:
         assert cut.run is not None, "the run has been spread"
         run, partition = cut.run, window.tenant.partition
         window.in_calls.remove(cut)
-        window.tenant.in_runs.difference_update(run.keys)
-        partition.known.remember_all(run.keys, run.digests)
-        each = run.entry(0)
+        window.tenant.in_runs -= len(run)
+        partition.known.confirm(run.keys, run.digests)
+        each = run.first()
         each.attempts, each.cost = 1, cost / len(run)
         settled = self._settled(window, [each], batch_id)
         settled.run, settled.results = run, results
@@ -158,7 +156,7 @@ class Settlement:
     def _let_go(self, window: Window, entries: list[Entry]) -> None:
         self._finish(window, [entry.ticket for entry in entries], sum([entry.footprint for entry in entries]))
 
-    def _finish(self, window: Window, tickets: list[int], footprint: int) -> None:
+    def _finish(self, window: Window, tickets: Sequence[int], footprint: int) -> None:
         tenant, count = window.tenant, len(tickets)
         tenant.partition.progress.finish(tickets)
         held = footprint + ENTRY_OVERHEAD * count

@@ -183,7 +183,7 @@ class Window:
         while plain and plain[0].place:
             plain.popleft()
             self.stale -= 1
-        return plain[0] if plain else self.runs[0].entry(0) if self.runs else None
+        return plain[0] if plain else self.runs[0].first() if self.runs else None
 
     def cut(self, scorer: Scorer, too_late: float, max_items: int) -> Cut:
         """Takes the best entries that fit. The first always does: what fits no batch has been diverted."""
@@ -237,7 +237,8 @@ class Window:
         entries, latest = run.entries(), self.tenant.partition.latest
         for entry in entries:
             entry.window, entry.stage, latest[entry.key] = self, stage, entry
-        self.tenant.in_runs.difference_update(run.keys)
+        self.tenant.in_runs -= len(run)
+        self.tenant.partition.known.withdraw(run.keys)
         return entries
 
     def _deduct(self, cut: Cut) -> Cut:

@@ -2,7 +2,7 @@
 
 from pkgutil import resolve_name
 
-from batchgate.destinations.protocol import Destination
+from batchgate.destinations.protocol import Destination, Threaded
 from batchgate.destinations.stored import StoredPayloads
 from batchgate.errors import TopologyError
 from batchgate.store import open_store
@@ -19,7 +19,7 @@ _EXTRAS = {
 """By the name of the module that each brings."""
 
 
-def build_destination(topology: Topology, settings: DestinationSettings) -> Destination:
+def build_destination(topology: Topology, settings: DestinationSettings) -> Threaded:
     """Opens no connection. Raises `TopologyError` for whatever can be seen to be wrong before the first call."""
     kind = settings.kind
     try:

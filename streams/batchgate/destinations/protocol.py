@@ -1,10 +1,14 @@
 """What the worker asks of a destination."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from batchgate.core.replies import Answered, Reply
 from batchgate.core.traits import Traits
 from batchgate.core.work import Batch
+
+type Answer = Callable[[Reply], object]
+type GiveUp = Callable[[], None]
 
 
 class Destination(ABC):
@@ -30,3 +34,14 @@ class Destination(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Frees connections and threads."""
+
+
+class Threaded(Destination):
+    """Makes calls on threads of its own. The way through the loop and back would cost more than a quick call does."""
+
+    @abstractmethod
+    def start(self, batch: Batch, answer: Answer) -> GiveUp | None:
+        """Begins a `send` from any thread, and never blocks. None if this batch must go through `send` after all.
+
+        `answer` is called once, on any thread, even if the worker has given the call up at its timeout.
+        """

@@ -13,7 +13,7 @@ from batchgate.core.runs import Run
 from batchgate.core.traits import Appraisal
 from batchgate.core.work import Batch
 from batchgate.destinations.large_results import may_hold_large_result, result_name, store_large_results
-from batchgate.destinations.protocol import Destination
+from batchgate.destinations.protocol import Answer, Destination, GiveUp, Threaded
 from batchgate.destinations.segments.cutting import Segment, read_segment
 from batchgate.destinations.segments.progress import Progress, SegmentBatch
 from batchgate.records.item import Item
@@ -35,7 +35,11 @@ class _Reading(Struct):
     segment: Segment
 
 
-class StoredPayloads(Destination):
+def _has_references(batch: Batch) -> bool:
+    return not isinstance(batch.entries, Run) and any(entry.item.ref is not None for entry in batch.entries)
+
+
+class StoredPayloads(Threaded):
     def __init__(self, inner: Destination, store: Store | None) -> None:
         self.inner = inner
         self._store = store
@@ -47,6 +51,11 @@ class StoredPayloads(Destination):
                 return appraise(item) if item.ref is None else Appraisal(len(item.ref))
 
             self.traits = dataclasses.replace(inner.traits, appraise=appraise_inline)
+
+    def start(self, batch: Batch, answer: Answer) -> GiveUp | None:
+        if self._store is None and isinstance(self.inner, Threaded) and not _has_references(batch):
+            return self.inner.start(batch, answer)
+        return None
 
     async def send(self, batch: Batch) -> Reply:
         return await self._call(batch, self.inner.send)
@@ -61,7 +70,7 @@ class StoredPayloads(Destination):
         await self.inner.close()
 
     async def _call(self, batch: Batch, call: Call) -> Reply:
-        if not isinstance(batch.entries, Run) and any(entry.item.ref is not None for entry in batch.entries):
+        if _has_references(batch):
             reply = await self._call_with_segments(batch, call)
         else:
             reply = await call(batch)

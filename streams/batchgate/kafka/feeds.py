@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
+from math import inf
 from queue import SimpleQueue
 from threading import Semaphore
 
@@ -16,7 +17,7 @@ from batchgate.codecs.items import ItemDecoder
 from batchgate.core.runs import Read
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
-from batchgate.kafka.reading import next_messages, raise_if_hopeless
+from batchgate.kafka.reading import USUAL_POLL, next_messages, raise_if_hopeless
 from batchgate.kafka.shell import Shell, log
 from batchgate.kafka.silence import Silence
 from batchgate.observe.catalogue import ADMITTED
@@ -25,6 +26,8 @@ from batchgate.records.control import Command
 _POLL = 0.02
 _LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
+_LONG_POLL = 2000
+_LONGEST_WITHHELD = 0.2
 _MOST_PREFETCHED = 4 * 2**20
 """Small records take five times their bytes while they wait, and more of them make nothing faster."""
 
@@ -55,6 +58,7 @@ class Feed(ABC):
         self._epochs: dict[int, int] = {}
         self._positions: dict[int, int] = {}
         self._known: set[int] = set()
+        self._poll_records = USUAL_POLL
 
     def follow(self, partition: int, epoch: int, offset: int) -> None:
         self._orders.put((partition, epoch, offset))
@@ -66,10 +70,7 @@ class Feed(ABC):
         while not self._shell.closing.is_set():
             while not self._orders.empty():
                 self._move(*self._orders.get())
-            messages = next_messages(self._consumer, _POLL)
-            for partition, run in groupby(messages, Message.partition):
-                self._take(partition, list(run))
-            if messages:
+            if self._poll():
                 self._flush()
             elif self._silence.too_long:
                 self._reconnect()
@@ -83,6 +84,13 @@ class Feed(ABC):
 
     def _flush(self) -> None:  # noqa: B027
         """One poll's records have all been delivered."""
+
+    def _poll(self) -> bool:
+        """Keeps no message, so that whoever reads one last frees it while it is in the processor's cache."""
+        messages = next_messages(self._consumer, _POLL, self._poll_records)
+        for partition, run in groupby(messages, Message.partition):
+            self._take(partition, list(run))
+        return bool(messages)
 
     def _reconnect(self) -> None:
         self._silence.discard(self._consumer, self._topic)
@@ -156,12 +164,22 @@ class InputFeed(Feed):
         super().__init__(shell, shell.input_topic, settings)
         self._decoder = ItemDecoder(shell.topology)
         self._credit = Semaphore(_CHUNKS_IN_TRANSIT)
-        self.credit_owed = 0
+        self._credit_owed = 0
         """Polls that the core has taken in. Only the main thread touches this."""
+        self._granted_at = self._had_enough_at = -inf
 
-    def grant_credit(self) -> None:
-        self._credit.release(self.credit_owed)
-        self.credit_owed = 0
+    def ask_for_more(self, now: float, *, has_enough: bool) -> None:
+        """For the main thread, at each turn. Long polls come one at a time, since several would hold up the calls."""
+        if has_enough:
+            self._had_enough_at = now
+        # Where the destination is the limit, a free slot or a quiet tenant would wait behind a long poll.
+        is_long = now < self._had_enough_at + _LONGEST_WITHHELD
+        self._poll_records = _LONG_POLL if is_long else USUAL_POLL
+        if self._credit_owed > _CHUNKS_IN_TRANSIT * is_long and (
+            not has_enough or now > self._granted_at + _LONGEST_WITHHELD
+        ):
+            self._credit_owed, self._granted_at = self._credit_owed - 1, now
+            self._credit.release()
 
     def _deliver(self, partition: int, epoch: int, records: list[Message], position: int, *, at_end: bool) -> None:
         shell = self._shell
@@ -185,7 +203,7 @@ class InputFeed(Feed):
             self._shell.rest(0)
 
     def _taken_in(self, _: float) -> None:
-        self.credit_owed += 1
+        self._credit_owed += 1
 
     def _overtaken(self, partition: int, epoch: int, log_start: int) -> None:
         self._shell.post(lambda now: self._shell.engine.truncated(partition, epoch, log_start, now))

@@ -32,7 +32,7 @@ BEGINNING: int = OFFSET_BEGINNING
 PATIENCE = 90.0
 """Seconds without progress. A dead writer's transaction stays open for 70 s at most, with Kafka's defaults."""
 
-_BATCH = 500
+USUAL_POLL = 500
 _POLL = 0.05
 _LOOKUP = 2.0
 _ADMIN_PATIENCE = 30.0
@@ -86,12 +86,12 @@ def assign(consumer: Consumer, topic: str, starts: Starts) -> list[int]:
     return list(offsets)
 
 
-def next_messages(consumer: Consumer, timeout: float = _POLL) -> list[Message]:
+def next_messages(consumer: Consumer, timeout: float = _POLL, most: int = USUAL_POLL) -> list[Message]:
     """Returns as soon as there are any, which `consume` alone does not."""
-    if messages := consumer.consume(_BATCH, 0):
+    if messages := consumer.consume(most, 0):
         return messages
     first = consumer.poll(timeout)
-    return [] if first is None else [first, *consumer.consume(_BATCH, 0)]
+    return [] if first is None else [first, *consumer.consume(most, 0)]
 
 
 def next_records(consumer: Consumer, topic: str, timeout: float = _POLL) -> list[Message]:

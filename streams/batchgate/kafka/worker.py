@@ -60,7 +60,7 @@ class Worker:
         """Each partition's last epoch that has been revoked or lost."""
         self._refusal: BatchgateError | None = None
         self._awaiting_replay: dict[int, int] = {}
-        self._credit_granted_at = self._sampled_at = 0.0
+        self._sampled_at = 0.0
 
     def is_alive(self) -> bool:
         return self._turned_at is None or time.monotonic() - self._turned_at < _STUCK_AFTER
@@ -147,13 +147,14 @@ class Worker:
                 raise shell.failure
             now = shell.now()
             work = engine.step(now)
-            wake_at = work.wake_at
-            self._carry_out(work)
+            self._caller.end_overdue(now)
+            self._carry_out(work, now)
+            wake_at = min(work.wake_at, self._caller.next_timeout)
             self._look_around(now)
 
-    def _carry_out(self, work: Work) -> None:
+    def _carry_out(self, work: Work, now: float) -> None:
         if work.calls:
-            self._caller.start(work.calls)
+            self._caller.start(work.calls, now)
         if work.commit:
             self._transactions.commits.put(work.commit)
         for fetch in work.fetches:
@@ -175,9 +176,7 @@ class Worker:
 
     def _look_around(self, now: float) -> None:
         self._collector.collect_if_due(now)
-        if self._input.credit_owed and (not self._engine.has_enough_input or now > self._credit_granted_at + 0.2):
-            self._input.grant_credit()
-            self._credit_granted_at = now
+        self._input.ask_for_more(now, has_enough=self._engine.has_enough_input)
         if self._shell.observed and now > self._sampled_at + _SAMPLE_INTERVAL:
             self._sampled_at = now
             epochs = self._shell.epochs

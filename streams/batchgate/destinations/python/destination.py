@@ -10,19 +10,22 @@ from msgspec.structs import replace
 from batchgate.core.replies import Answered, Reply, Retry, Unknown
 from batchgate.core.traits import Traits
 from batchgate.core.work import Batch
-from batchgate.destinations.protocol import Destination
+from batchgate.destinations.protocol import Answer, GiveUp, Threaded
 from batchgate.destinations.python.calls import Function, Runner
 from batchgate.destinations.python.returns import describe
 from batchgate.errors import TopologyError
 from batchgate.topology.destinations import PythonSettings
 
 
-class PythonDestination(Destination):
+class PythonDestination(Threaded):
     def __init__(self, settings: PythonSettings) -> None:
         self._handler = _find("handler", settings.handler)
         self._confirm = None if settings.confirm is None else _find("confirm", settings.confirm)
         self._runner = Runner(settings)
         self.traits = Traits(can_confirm=self._confirm is not None)
+
+    def start(self, batch: Batch, answer: Answer) -> GiveUp | None:
+        return None if self._handler.is_async else self._runner.start(self._handler, batch, answer).give_up
 
     async def send(self, batch: Batch) -> Reply:
         return await self._runner.run(self._handler, batch)
