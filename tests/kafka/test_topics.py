@@ -1,4 +1,7 @@
+import gc
+
 import pytest
+from confluent_kafka import Uuid
 from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic, ResourceType
 
 from batchgate.errors import BatchgateError
@@ -70,3 +73,16 @@ def test_a_state_topic_that_retention_would_empty_is_refused(project):
     create(p, p.names.state, 2, config={"cleanup.policy": "compact,delete"})
     with pytest.raises(BatchgateError, match=r"cleanup\.policy is compact,delete and must be compact"):
         ensure_topics(p.topology)
+
+
+def test_asking_for_a_topics_id_leaves_nothing_behind(project):
+    p = project(OWN_SOURCE)
+
+    def ids_in_memory():
+        gc.collect()
+        return sum(type(each) is Uuid for each in gc.get_objects())
+
+    before = ids_in_memory()
+    found = {describe_topics(p.admin, [p.names.items])[p.names.items].id for _ in range(20)}
+    assert len(found) == 1
+    assert ids_in_memory() <= before

@@ -2,10 +2,17 @@
 
 import ctypes
 import gc
+import platform
 
 _INTERVAL = 300.0
 _AFTER_HANDOVER = 1.0
 """By then the partition's last commit and late replies have let go of it."""
+_TRIM_INTERVAL = 10.0
+_LARGEST_KEPT = 3 * 2**20
+"""Above a fetch's buffer, which would be slow to map anew each time."""
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 class Collector:
@@ -16,20 +23,25 @@ class Collector:
     """
 
     def __init__(self, now: float) -> None:
-        self._due = now + _INTERVAL
+        self._due, self._trim_due = now + _INTERVAL, now + _TRIM_INTERVAL
 
     @staticmethod
     def take_over() -> None:
         gc.freeze()
         gc.set_threshold(200_000)
+        if _glibc:
+            # Left alone, these rise with the largest block ever freed, and each thread then keeps twice that for good.
+            _glibc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT)
+            _glibc.mallopt(_M_TRIM_THRESHOLD, _LARGEST_KEPT)
 
     def partitions_changed(self, now: float) -> None:
         self._due = min(self._due, now + _AFTER_HANDOVER)
 
     def collect_if_due(self, now: float) -> None:
         if now >= self._due:
-            self._due = now + _INTERVAL
+            self._due, self._trim_due = now + _INTERVAL, now
             gc.collect()
+        if _glibc and now >= self._trim_due:
+            self._trim_due = now + _TRIM_INTERVAL
             # glibc keeps what each thread has freed, so the process would stay at the sum of its threads' peaks.
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)
+            _glibc.malloc_trim(0)

@@ -11,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 from batchgate.core.resume import Assignment
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
+from batchgate.kafka.feeds import queue_limits
 from batchgate.kafka.first_run import first_offsets
 from batchgate.kafka.reading import ReadStalled, group_offsets, log_bounds, read_state
 from batchgate.kafka.shell import Shell, log
@@ -32,7 +33,7 @@ class Recovery:
         self._requests: SimpleQueue[tuple[dict[int, int], float]] = SimpleQueue()
         # With the group's id it can read the group's offsets. It never subscribes, so it is no member.
         settings = {"group.id": shell.names.group(shell.lane), "fetch.wait.max.ms": 5}
-        self._connect = partial(clients.consumer, shell.topology, settings)
+        self._connect = partial(clients.consumer, shell.topology, settings, queue_limits(shell, 64))
         self._consumer = self._connect()
 
     def recover(self, epochs: dict[int, int], *, later: bool = False) -> None:

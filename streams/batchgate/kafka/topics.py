@@ -19,6 +19,7 @@ from msgspec import Struct
 from batchgate.errors import BatchgateError
 from batchgate.kafka.clients import MAX_RECORD_BYTES, MAX_WRITE_BYTES
 from batchgate.kafka.connection import REQUEST_TIMEOUT, connect
+from batchgate.kafka.leaks import take_topic_id
 from batchgate.kafka.reading import list_offsets
 from batchgate.topology.names import Names
 from batchgate.topology.schema import Topology
@@ -84,7 +85,7 @@ def describe_topics(admin: AdminClient, names: Iterable[str]) -> dict[str, Topic
         return {name: TopicInfo(name, len(topics[name].partitions), name) for name in names if name in topics}
     answers = admin.describe_topics(TopicCollection(list(dict.fromkeys(names))), request_timeout=REQUEST_TIMEOUT)
     found = _results(answers, "describe", harmless=KafkaError.UNKNOWN_TOPIC_OR_PART)
-    return {name: TopicInfo(name, len(topic.partitions), str(topic.topic_id)) for name, topic in found.items()}
+    return {name: TopicInfo(name, len(topic.partitions), take_topic_id(topic)) for name, topic in found.items()}
 
 
 def verify_topics(topology: Topology) -> dict[str, TopicInfo]:
