@@ -17,7 +17,18 @@ from batchgate.records.item import Item
 from batchgate.records.origin import Origin
 from batchgate.records.state import REDRIVE_TICKETS
 from batchgate.records.status import error
-from tests.codecs.records import SEEDED, decode, items, json_values, message, problem, single_object, topology
+from tests.codecs.records import (
+    SEEDED,
+    decode,
+    items,
+    json_values,
+    message,
+    names,
+    payloads,
+    problem,
+    single_object,
+    topology,
+)
 
 AVRO = '[source]\nformat = "avro"'
 GOOD = {"id": "a", "payload": {"text": "x"}}
@@ -196,3 +207,46 @@ def test_a_damaged_record_gives_a_usable_item_or_an_error(item, format, at, remo
 def test_fields_of_any_type_are_judged_alike_on_both_paths(document):
     entry = both_ways("json", json.dumps(document).encode())
     assert entry.error is not None or entry.item.id == document["id"]
+
+
+_values = st.one_of(
+    st.builds(Item, names, payloads, scope=st.sampled_from([None, None, None, "", "s"])),
+    st.builds(Item, names, payloads),
+    st.builds(Item, names, payloads),
+    items,
+    st.sampled_from([b'{"id":"a","payload":1,"version":null,"extra":2}', b'{"id":"a"}', b'{"id":"","payload":1}']),
+    st.sampled_from([b'{"id":"a","payload":"\xff"}', b"{", None]),
+)
+_keys = st.sampled_from([b"a", b"a", b"b", b"c", b"\xff", None])
+
+
+@settings(SEEDED, max_examples=300)
+@given(
+    st.lists(st.tuples(_values, _keys, st.sampled_from([None, [("traceparent", b"1")]])), max_size=6),
+    st.sampled_from(["json", "avro"]),
+    st.sampled_from([1, 9]),
+)
+def test_records_read_together_or_as_runs_are_what_each_is_alone(cases, format, repeats):
+    messages = [
+        message(encode_item(value, format) if isinstance(value, Item) else value, key, offset, headers)
+        for offset, (value, key, headers) in enumerate(cases * repeats)
+    ]
+
+    def shown(entry):
+        record = entry.record
+        parts = (record.key(), record.value(), record.headers(), record.partition(), entry.published_at)
+        return entry.ticket, entry.offset, entry.tenant, comparable(entry.item), entry.error, parts
+
+    alone = [shown(entry) for each in messages for entry in DECODERS[format].decode([each], "source")]
+    entries, runs = DECODERS[format].read(messages, "source")
+    assert sorted(map(shown, [*entries, *(entry for run in runs for entry in run)])) == alone
+    assert not {entry.tenant for entry in entries} & {run.tenant for run in runs}
+
+
+@pytest.mark.parametrize(
+    ("format", "value"),
+    [("json", GOOD), ("json", GOOD | {"class": "c"}), ("json", GOOD | {"version": None, "x": 1}), ("avro", GOOD_AVRO)],
+)
+def test_plain_items_are_read_as_a_run_in_any_form(format, value):
+    entries, (run,) = DECODERS[format].read([message(value, offset=offset) for offset in (3, 5)], "source")
+    assert (entries, run.ids, list(run.offsets)) == ([], ["a", "a"], [3, 5])

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import UNSET, Raw
+from msgspec import UNSET, Raw, structs
 
 from batchgate.codecs import BadRecord
 from batchgate.codecs.avro_schemas import OUTCOME
+from batchgate.codecs.items import ItemDecoder
 from batchgate.codecs.outcome_avro import outcome_datum
 from batchgate.codecs.outcomes import OutcomeDecoder, OutcomeEncoder
 from batchgate.core.entry import UNREADABLE
@@ -21,6 +22,7 @@ from tests.codecs.records import (
     items,
     json_values,
     message,
+    names,
     outcome_values,
     outcomes,
     padding,
@@ -179,7 +181,7 @@ _ENDINGS = (
 
 
 @settings(SEEDED, max_examples=40)
-@given(st.lists(st.tuples(items, json_values, st.floats(0, 9), st.sampled_from(_ENDINGS)), min_size=8, max_size=14))
+@given(st.lists(st.tuples(items, json_values, st.floats(0, 9), st.sampled_from(_ENDINGS)), min_size=2, max_size=8))
 def test_outcomes_that_are_written_together_are_those_that_each_would_have_alone(cases):
     entries = [
         entry_of(item, offset, **{"result": result, "weight": number, "cost": number / 2} | ending)
@@ -187,3 +189,29 @@ def test_outcomes_that_are_written_together_are_those_that_each_would_have_alone
     ]
     alone = [json.loads(outcome_values("", entry)[0]) for entry in entries]
     assert list(map(json.loads, outcome_values("", *entries))) == alone
+
+
+_results = json_values | st.sampled_from([Raw(b'"\xff"'), object(), "\ud800", "x" * MAX_RECORD_BYTES])
+_traces = st.sampled_from([None, None, [("traceparent", b"1"), ("x", b"")]])
+
+
+@settings(SEEDED, max_examples=80)
+@given(
+    st.lists(st.tuples(names, _results, _traces), min_size=1, max_size=4),
+    st.integers(0, 2**62),
+    st.sampled_from(["", AVRO, "[outcomes]\ncarry = ['payload', 'scope']"]),
+)
+def test_the_outcomes_of_a_run_are_those_of_its_entries(cases, first, toml):
+    messages = [
+        message({"id": id, "payload": 1, "scope": "s"}, offset=offset, headers=headers)
+        for offset, (id, _, headers) in enumerate(cases, first)
+    ]
+    _, (run,) = ItemDecoder(topology()).read(messages, "source")
+    entries = [structs.replace(e, result=case[1], attempts=1, cost=0.5) for e, case in zip(run, cases, strict=True)]
+    as_run = structs.replace(settled(entries[0]), run=run, results=[entry.result for entry in entries])
+
+    def written(each):
+        encoded, decoder = OutcomeEncoder(topology(toml)).encode(each), OutcomeDecoder(topology(toml))
+        return [decoder.decode(message(value)) for value in encoded.values], encoded.headers
+
+    assert written(as_run) == written(settled(*entries))

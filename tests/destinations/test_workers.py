@@ -192,3 +192,32 @@ def test_a_raising_handler_beside_the_topology_costs_only_the_guilty_item(start,
     assert unsuccessful(outcomes) == {"0": ("failed", "handler_raised")}
     assert outcomes["5"]["result"] == 20 and "card-4111" in outcomes["0"]["error"]["message"]
     assert "dividing.py:3" in project.worker.output() and "card-4111" not in project.worker.output()
+
+
+SLOW_HANDLER = """
+import pathlib, time
+
+def handle(batch):
+    while batch.items[0].id == "0" and not pathlib.Path(batch.items[0].payload).exists():
+        time.sleep(0.01)
+    return {item.id: [item.payload, item.attempt, item.sequence, item.version] for item in batch.items}
+"""
+
+
+def test_a_blocking_handler_past_its_timeout_is_uncertain_and_its_late_reply_changes_nothing(project, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_HANDLER)
+    gate = tmp_path / "gate"
+    handler = 'kind = "python"\nhandler = "slow:handle"\ntimeout = "3s"\nconcurrency = 1\nmax_overdue = 0'
+    p = project(f"[source]\npartitions = 1\n[batch]\nmax_items = 10\n[destination]\n{handler}")
+    for number in range(20):
+        p.produce("acme", {"id": str(number), "payload": str(gate)})
+    p.flush()
+    worker = p.start("run", "--lane", "light")
+    assert unsuccessful(ended(p, 10)) == {str(number): ("uncertain", "unconfirmed") for number in range(10)}
+    assert worker.output().count("handler_overdue") == 1
+
+    # No call can start until the overdue one has returned.
+    gate.touch()
+    outcomes = ended(p, 20)
+    assert len(unsuccessful(outcomes)) == 10
+    assert [outcomes[str(n)]["result"] for n in range(10, 20)] == [[str(gate), 1, n, None] for n in range(10, 20)]

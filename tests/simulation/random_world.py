@@ -7,7 +7,7 @@ from tests.simulation.scene import item
 FEATURES = (
     *("classes", "heavy", "repeats", "versions", "order", "dependencies", "units", "expiry", "deadlines"),
     *("scopes", "garbage", "changes", "caps", "tiny_memory", "budgets", "holds", "segments", "redrives"),
-    *("sizing", "padding"),
+    *("sizing", "padding", "floods"),
 )
 BUSY_SECONDS = 12
 
@@ -90,6 +90,30 @@ class Workload:
                 self._plan(
                     at, tenant, f"i{random.randrange(min(number, 6) + 1) if repeated else number}", number, fields
                 )
+        for number in range(random.randint(1, 3) if "floods" in self._features else 0):
+            self._plan_flood(random.uniform(0, BUSY_SECONDS - 1), random.choice(self.tenants), f"f{number}.")
+
+    def _plan_flood(self, at, tenant, prefix):
+        """Plain items in bursts, which are held as runs, and then whatever may disturb one of them."""
+        random, world, shared, ids = self._random, self._world, self._shared_fields(), []
+        for delay in (0, 0.004, 0.03)[: random.randint(1, 3)]:
+            for _ in range(random.choice([1, 3, 9]) if ids else random.randint(8, 14)):
+                ids.append(f"{prefix}{len(ids)}")
+                self._publish_at(at + delay, tenant, item(ids[-1], "a", **shared))
+        at, id = at + random.choice([0.002, 0.02, 0.1, 1]), random.choice(ids)
+        match random.choice(["none", "none", "repeats", "dependencies", "changes", "deadlines"]):
+            case "repeats" if "repeats" in self._features:
+                self._publish_at(at, tenant, item(id, random.choice("ab"), **shared))
+            case "dependencies" if "dependencies" in self._features:
+                self._publish_at(at, tenant, item(f"{prefix}after", depends_on=(id,)))
+            case "changes" if "changes" in self._features:
+                world.after(at, partial(world.operator.cancel, tenant, id))
+            case "deadlines":
+                self._publish_at(at, tenant, item(f"{prefix}urgent", priority=50, **shared))
+
+    def _publish_at(self, at, tenant, record):
+        self.unpublished += 1
+        self._world.after(at, partial(self._publish, tenant, record))
 
     def _uses(self, feature, chance):
         return feature in self._features and self._random.random() < chance
@@ -129,11 +153,8 @@ class Workload:
         if self._uses("segments", 0.1):
             fields["ref"] = "file"
         record = item(id, payload, **fields)
-        self.unpublished += 1
         broken = self._uses("garbage", 0.08)
-        world.after(
-            at, partial(self._publish, tenant, b"{" if broken else record.without_payload() if record.ref else record)
-        )
+        self._publish_at(at, tenant, b"{" if broken else record.without_payload() if record.ref else record)
         if self._uses("changes", 0.25):
             change = random.choice([world.operator.cancel, partial(world.operator.reprioritise, priority=70)])
             world.after(at + random.choice([0, 0.01, 0.3, 2]), partial(change, tenant, id))

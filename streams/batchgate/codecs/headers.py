@@ -5,7 +5,7 @@ from itertools import islice
 from operator import methodcaller
 from typing import Any
 
-from batchgate.core.entry import Record
+from batchgate.core.entry import Record, RecordHeaders
 
 type Header = tuple[str, bytes | None]
 type Headers = list[Header]
@@ -16,13 +16,13 @@ _HEADER_OVERHEAD = 8
 _read_headers = methodcaller("headers")
 
 
-def headers_of_each(records: Sequence[Any]) -> list[Sequence[Header] | None]:
+def headers_of_each(records: Sequence[Any]) -> list[RecordHeaders]:
     """For a name that is not UTF-8, confluent-kafka sets an exception and yet returns a list, which has a hole in it.
 
     Reading that list crashes the process. A call from C, as in `map`, turns this into a `SystemError`. A call from
     Python code does so only until the interpreter has specialised it.
     """
-    found: list[Sequence[Header] | None] = []
+    found: list[RecordHeaders] = []
     while len(found) < len(records):
         try:
             found += map(_read_headers, islice(records, len(found), None))

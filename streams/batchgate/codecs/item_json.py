@@ -23,11 +23,15 @@ class NoContent(BadRecord):
         super().__init__("invalid", "The item has neither `payload` nor `ref`.")
 
 
-def checked_json(text: bytes) -> Raw:
+def _utf8(text: bytes) -> bytes:
     """msgspec checks the syntax of what it leaves unparsed, but not its UTF-8."""
     if not text.isascii():
         text.decode()
-    return _decode_raw(text)
+    return text
+
+
+def checked_json(text: bytes) -> Raw:
+    return _decode_raw(_utf8(text))
 
 
 def require_utf8(texts: Iterable[bytes]) -> None:
@@ -62,7 +66,7 @@ def check_item(item: Item) -> Item:
 
 def read_item(text: bytes) -> Item:
     try:
-        return check_item(quick_items_json([text])[0])
+        return check_item(_decode_item(_utf8(text)))
     except JSON_PROBLEMS as problem:
         raise bad_json(problem) from None
 

@@ -17,7 +17,7 @@ from batchgate.core.partition import Partition, Tenant
 from batchgate.core.readiness import Readiness
 from batchgate.core.release import Release
 from batchgate.core.routes import ItemClass
-from batchgate.core.runs import Run
+from batchgate.core.runs import SHORTEST_RUN, Run
 from batchgate.core.scheduler import Scheduler
 from batchgate.core.settlement import Settlement
 from batchgate.core.windows import Window, window_of
@@ -50,7 +50,7 @@ class Admission:
         self._counter = count()
 
     def admit(self, tenant: Tenant, entries: list[Entry]) -> None:
-        """Every item passes through here. Those that use no feature follow the one before them, many at once."""
+        """Entries that use no feature follow the one before them, many at once."""
         tenant.spread_runs()
         partition, seed = tenant.partition, tenant.seed
         latest, known_now, known_before = partition.latest, partition.known.current, partition.known.previous
@@ -100,7 +100,11 @@ class Admission:
             self._admit_followers(leader, followers)
 
     def admit_run(self, tenant: Tenant, run: Run) -> None:
-        """It stays a run if all its items would have followed the first."""
+        if not self._keep_as_run(tenant, run):
+            self.admit(tenant, run.entries())
+
+    def _keep_as_run(self, tenant: Tenant, run: Run) -> bool:
+        """Only if each of its items would have joined the plain queue."""
         partition, item_class = tenant.partition, self._classes.get(run.class_name or DEFAULT_CLASS)
         if (
             item_class is None
@@ -108,17 +112,17 @@ class Admission:
             or tenant.sheds
             or run.offsets[0] < partition.inherited_below
         ):
-            self.admit(tenant, run.entries())
-            return
+            return False
+        window = self._window(tenant, item_class, run.scope, 0)
+        if len(run) < SHORTEST_RUN and not window.runs:
+            return False
         id_texts = list(map(_encode, run.ids))
         keys = list(map(xxh3_64_intdigest, id_texts, repeat(tenant.seed)))
         sizes = list(map(add, map(len, id_texts), map(len, run.payloads), strict=True))
         if item_bytes := item_class.route.traits.item_bytes:
             sizes = [size + item_bytes for size in sizes]
-        window = self._window(tenant, item_class, run.scope, 0)
         if len(set(keys)) < len(keys) or max(sizes) >= window.surely_light_bytes or tenant.has_met_any(keys):
-            self.admit(tenant, run.entries())
-            return
+            return False
         digests = [digest & DIGEST_MASK for digest in map(xxh3_64_intdigest, run.payloads)]
         partition.known.presume(keys, digests)
         run.keys, run.digests, run.sizes = array("Q", keys), array("Q", digests), sizes
@@ -126,6 +130,7 @@ class Admission:
         tenant.in_runs += len(keys)
         window.join(len(keys), sum(run.footprints))
         self._scheduler.enqueue_run(window, run)
+        return True
 
     @staticmethod
     def _window(tenant: Tenant, item_class: ItemClass, scope: str | None, band: int) -> Window:

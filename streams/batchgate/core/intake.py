@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from operator import attrgetter
 from typing import Literal
@@ -63,8 +63,8 @@ class Intake:
 
     def arrived(self, partition: Partition, entries: list[Entry], runs: Sequence[Run], position: int) -> None:
         progress = partition.progress
-        if runs and (self._is_fifo or runs[0].offsets[0] < progress.position):
-            entries, runs = sorted([entry for run in runs for entry in run.entries()], key=_ticket), ()
+        if runs and (self._is_fifo or min([run.offsets[0] for run in runs]) < progress.position):
+            entries, runs = sorted(chain(entries, *[run.entries() for run in runs]), key=_ticket), ()
         if entries and entries[0].ticket < progress.position:
             entries = [entry for entry in entries if entry.ticket >= progress.position]
         if position > progress.position:
@@ -147,14 +147,17 @@ class Intake:
 
     def _take_in(self, partition: Partition, entries: list[Entry], runs: Sequence[Run] = ()) -> None:
         share = self._share() if self._context.memory_held > self._plenty else self._plenty
-        for run in runs:
-            tenant, size = partition.tenant(run.tenant), sum(run.footprints) + ENTRY_OVERHEAD * len(run)
-            if _has_room(tenant, len(run), size, share):
-                partition.hold(size)
-                self._admission.admit_run(tenant, run)
-            else:
-                entries = entries + run.entries()
-        for own in self._by_tenant(entries):
+        groups: list[Run | list[Entry]] = [*runs, *self._by_tenant(entries)]
+        if runs and entries:
+            groups.sort(key=lambda own: own.offsets[0] if isinstance(own, Run) else own[0].ticket)
+        for own in groups:
+            if isinstance(own, Run):
+                tenant, size = partition.tenant(own.tenant), sum(own.footprints) + ENTRY_OVERHEAD * len(own)
+                if _has_room(tenant, len(own), size, share):
+                    partition.hold(size)
+                    self._admission.admit_run(tenant, own)
+                    continue
+                own = own.entries()
             tenant, size = partition.tenant(own[0].tenant), _memory_for(own)
             if _has_room(tenant, len(own), size, share):
                 self._admit(tenant, own, size)

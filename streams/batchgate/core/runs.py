@@ -6,22 +6,24 @@ which are just what admission would have made. So no decision depends on whether
 
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, overload
 
 from msgspec import Raw, Struct
 
-from batchgate.core.entry import Entry
+from batchgate.core.entry import Entry, RecordHeaders
 from batchgate.records.item import Item
 
-type Headers = Sequence[tuple[str, bytes | None]] | None
+SHORTEST_RUN = 8
+"""A shorter one takes more time and memory than its entries would, unless it is added to another."""
 
 
 class _Record(Struct, gc=False):
-    """A run keeps no message, since three objects less for each item is a tenth more speed."""
+    """What a run keeps of a Kafka message. Holding on to the messages would crowd the processor's cache."""
 
     _key: bytes
     _value: bytes
-    _headers: Headers
+    _headers: RecordHeaders
     _partition: int
     _published_at: int
 
@@ -31,7 +33,7 @@ class _Record(Struct, gc=False):
     def value(self) -> bytes:
         return self._value
 
-    def headers(self) -> Headers:
+    def headers(self) -> RecordHeaders:
         return self._headers
 
     def partition(self) -> int:
@@ -59,7 +61,7 @@ class Run(Sequence[Entry]):
         self._copies: list[Entry] | None = None
         # Set by the decoder. Each column is the part of that name in `Record`, `Item` or `Entry`.
         self.values: list[bytes] = []
-        self.headers: list[Headers] = []
+        self.headers: list[RecordHeaders] = []
         self.published_at = array("q")
         self.ids: list[str] = []
         self.payloads: list[Raw] = []
@@ -86,26 +88,27 @@ class Run(Sequence[Entry]):
             self._copies = self.entries()
         return self._copies[index]
 
-    def entries(self) -> list[Entry]:
-        """New ones each time."""
-        return list(map(self.entry, range(len(self.offsets))))
+    def entries(self, count: int | None = None) -> list[Entry]:
+        """New ones each time, for all the items or for the first so many."""
+        tenant, place = repeat(self.tenant.encode()), repeat(self.partition)
+        records = map(_Record, tenant, self.values, self.headers, place, self.published_at, strict=False)
+        items, offsets = list(map(Item, self.ids[:count], self.payloads, strict=False)), self.offsets[:count].tolist()
+        if self.class_name is not None or self.scope is not None:
+            for item in items:
+                item.class_, item.scope = self.class_name, self.scope
+        entries = list(map(Entry, records, repeat(self.tenant), items, offsets, offsets, self.footprints, strict=False))
+        for entry, key, digest, size, arrived in zip(
+            entries, self.keys, self.digests, self.sizes, self.arrivals, strict=False
+        ):
+            entry.key, entry.digest, entry.size = key, digest, size
+            entry.weight, entry.priority, entry.arrived = self.weight, self.priority, arrived
+        return entries
 
     def first(self) -> Entry:
         """A copy that says what the first item is like."""
         if self._first is None:
-            self._first = self.entry(0)
+            (self._first,) = self.entries(1)
         return self._first
-
-    def entry(self, index: int) -> Entry:
-        item, offset = Item(self.ids[index], self.payloads[index]), self.offsets[index]
-        item.class_, item.scope = self.class_name, self.scope
-        content = (self.tenant.encode(), self.values[index], self.headers[index])
-        record = _Record(*content, self.partition, self.published_at[index])
-        entry = Entry(record, self.tenant, item, offset, offset, self.footprints[index])
-        if self.keys:
-            entry.key, entry.digest, entry.size = self.keys[index], self.digests[index], self.sizes[index]
-            entry.weight, entry.priority, entry.arrived = self.weight, self.priority, self.arrivals[index]
-        return entry
 
     def fill_from(self, other: Run, count: int) -> None:
         """Moves items from the front of the other to the end of this one, until it has so many."""
@@ -120,7 +123,7 @@ class Run(Sequence[Entry]):
 
 
 class Read(NamedTuple):
-    """A stretch of one partition: as entries in log order, or else as one run for each tenant, the earliest first."""
+    """A stretch of one partition. Each tenant has either one run or entries, and the entries are in log order."""
 
     entries: list[Entry]
     runs: Sequence[Run] = ()

@@ -12,7 +12,7 @@ from batchgate.core.fairness import FairQueue
 from batchgate.core.links import companions, groups
 from batchgate.core.partition import Tenant
 from batchgate.core.routes import Route
-from batchgate.core.runs import Run
+from batchgate.core.runs import SHORTEST_RUN, Run
 from batchgate.core.score import Scorer, effective_deadline
 from batchgate.core.windows import Cut, Window, window_of
 from batchgate.records.events import CloseReason, Score
@@ -37,7 +37,7 @@ class Scheduler:
         self._grown(window, len(entries), size, weight, entries[0].arrived, leads=leads)
 
     def enqueue_run(self, window: Window, run: Run) -> None:
-        runs, most = window.runs, window.item_class.max_items
+        runs, most = window.runs, max(window.item_class.max_items, SHORTEST_RUN)
         count, size, leads = len(run), sum(run.sizes), not (runs or window.plain)
         # Runs of just a batch's length can be cut without touching their items, which by then have left the cache.
         if runs and len(runs[-1]) < most:

@@ -1,9 +1,9 @@
 """The work that the core hands back to its shell."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from msgspec import Struct, json
+from msgspec import Raw, Struct, json
 from xxhash import xxh3_128_hexdigest
 
 from batchgate.core.entry import Entry
@@ -13,6 +13,14 @@ from batchgate.records.control import Receipt
 from batchgate.records.events import Event
 from batchgate.records.origin import Origin
 from batchgate.records.status import Lane
+
+
+class Columns(NamedTuple):
+    ids: Sequence[str]
+    versions: Sequence[int | None]
+    offsets: Sequence[int]
+    attempts: Sequence[int]
+    payloads: Sequence[Raw]
 
 
 class Batch(Struct, eq=False):
@@ -31,17 +39,33 @@ class Batch(Struct, eq=False):
     topic_id: str
     """Of the source topic, in both lanes."""
 
+    def columns(self) -> Columns:
+        """Quicker to read than the entries, which a run must first make."""
+        entries = self.entries
+        if isinstance(entries, Run):
+            return Columns(entries.ids, [None] * len(entries), entries.offsets, [1] * len(entries), entries.payloads)
+        items = [entry.item for entry in entries]
+        return Columns(
+            [item.id for item in items],
+            [item.version for item in items],
+            [entry.offset for entry in entries],
+            [entry.attempt for entry in entries],
+            [item.payload for item in items],
+        )
+
     @property
     def ids(self) -> Sequence[str]:
         entries = self.entries
         return entries.ids if isinstance(entries, Run) else [entry.item.id for entry in entries]
 
     def idempotency_key(self, entry: Entry) -> str:
+        return self.revision_key(entry.item.id, entry.item.version, entry.offset)
+
+    def revision_key(self, id: str, version: int | None, offset: int) -> str:
         """A revision is named by its version if it has one, and else by its place in the source topic."""
-        item = entry.item
-        if item.version is None:
-            return xxh3_128_hexdigest(f"{self.topic_id}/{self.partition}/{entry.offset}".encode())
-        return xxh3_128_hexdigest(json.encode((self.topic_id, self.tenant, item.id, item.version)))
+        if version is None:
+            return xxh3_128_hexdigest(f"{self.topic_id}/{self.partition}/{offset}".encode())
+        return xxh3_128_hexdigest(json.encode((self.topic_id, self.tenant, id, version)))
 
 
 class Encoded(Struct):

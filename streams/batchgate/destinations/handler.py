@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from itertools import count, repeat
 from typing import Any, Self
 
-from msgspec import UNSET, Raw, Struct, json
+from msgspec import UNSET, Struct, json
 
 from batchgate.core import work
-from batchgate.core.entry import Entry
-from batchgate.core.runs import Run
 
 _decode = json.Decoder().decode
 
@@ -29,44 +27,35 @@ class BatchItem(Struct, gc=False, eq=False):
     attempt: int
     """Counted from 1, and on through a redrive."""
     _index: int
+    _columns: work.Columns
     _call: work.Batch
     _payload: Any = UNSET
-
-    @property
-    def _entry(self) -> Entry:
-        entries = self._call.entries
-        return entries.entry(self._index) if isinstance(entries, Run) else entries[self._index]
-
-    @property
-    def _text(self) -> Raw:
-        entries = self._call.entries
-        return entries.payloads[self._index] if isinstance(entries, Run) else entries[self._index].item.payload
 
     @property
     def payload(self) -> Any:
         """Decoded on first use."""
         if self._payload is UNSET:
-            self._payload = _decode(self._text or b"null")
+            self._payload = _decode(self._columns.payloads[self._index] or b"null")
         return self._payload
 
     @property
     def raw_payload(self) -> bytes:
         """The payload's JSON text."""
-        return bytes(self._text) or b"null"
+        return bytes(self._columns.payloads[self._index]) or b"null"
 
     @property
     def version(self) -> int | None:
-        return self._entry.item.version
+        return self._columns.versions[self._index]
 
     @property
     def sequence(self) -> int:
         """Grows with each of the tenant's records, so that a store can refuse a write that arrives late."""
-        return self._entry.offset
+        return self._columns.offsets[self._index]
 
     @property
     def idempotency_key(self) -> str:
         """The same however the item is retried or batched, and different for each revision."""
-        return self._call.idempotency_key(self._entry)
+        return self._call.revision_key(self.id, self.version, self.sequence)
 
     def __repr__(self) -> str:
         return f"BatchItem(id={self.id!r}, version={self.version}, attempt={self.attempt})"
@@ -83,6 +72,8 @@ class Batch(Struct, frozen=True, eq=False):
 
     @classmethod
     def _of(cls, call: work.Batch) -> Self:
-        attempts = repeat(1) if isinstance(call.entries, Run) else [entry.attempt for entry in call.entries]
-        items = list(map(BatchItem, call.ids, attempts, count(), repeat(call)))
+        columns = call.columns()
+        items = list(
+            map(BatchItem, columns.ids, columns.attempts, count(), repeat(columns), repeat(call), strict=False)
+        )
         return cls(call.id, call.tenant, call.class_name, call.scope, items)

@@ -86,7 +86,7 @@ class StoredPayloads(Threaded):
         except BadReference as problem:
             # A confirmation asks about a call that may have landed, so it must not end as a plain failure.
             verdict = Unknown(str(problem)) if batch.purpose == "confirm" else Failed(str(problem), problem.code)
-            return Answered({entry.item.id: verdict for entry in batch.entries})
+            return Answered(dict.fromkeys(batch.ids, verdict))
 
         files = {id_: reading for id_, reading in readings.items() if reading.segment.label.format != "json"}
         loaded = SegmentBatch(
@@ -128,7 +128,7 @@ class StoredPayloads(Threaded):
         appraise = self.inner.traits.appraise
         for entry in batch.entries:
             if appraise and (problem := appraise(entry.item).problem):
-                return Answered({each.item.id: Failed(problem.message, problem.code) for each in batch.entries})
+                return Answered(dict.fromkeys(batch.ids, Failed(problem.message, problem.code)))
         return None
 
     def _advance(self, batch: Batch, entry: Entry, reading: _Reading, verdict: object) -> object:

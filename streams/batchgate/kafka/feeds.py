@@ -14,7 +14,6 @@ from msgspec import DecodeError, json
 from batchgate.codecs.copies import read_origin
 from batchgate.codecs.headers import headers_of
 from batchgate.codecs.items import ItemDecoder
-from batchgate.core.runs import Read
 from batchgate.errors import BatchgateError
 from batchgate.kafka import clients
 from batchgate.kafka.reading import USUAL_POLL, next_messages, raise_if_hopeless
@@ -184,18 +183,10 @@ class InputFeed(Feed):
     def _deliver(self, partition: int, epoch: int, records: list[Message], position: int, *, at_end: bool) -> None:
         shell = self._shell
         shell.metrics.series(ADMITTED).inc(len(records))
-        if shell.uses_registry:
-            # Decoding may then wait for the network, which the main thread must never do.
-            read = Read(shell.decode(self._decoder, records) if records else [])
-            shell.post(lambda now: shell.engine.arrived(partition, epoch, read, position, now, at_end=at_end))
-        else:
-            shell.post(partial(self._decode_and_admit, partition, epoch, records, position, at_end))
-
-    def _decode_and_admit(
-        self, partition: int, epoch: int, records: list[Message], position: int, at_end: bool, now: float
-    ) -> None:
-        read = self._decoder.read(records, "source" if self._shell.lane == "light" else "heavy")
-        self._shell.engine.arrived(partition, epoch, read, position, now, at_end=at_end)
+        decode = partial(self._decoder.read, records, shell.via)
+        # With a registry, decoding may wait for the network, which the main thread must never do.
+        read = shell.decoded(decode) if shell.uses_registry and records else None
+        shell.post(lambda now: shell.engine.arrived(partition, epoch, read or decode(), position, now, at_end=at_end))
 
     def _flush(self) -> None:
         self._shell.post(self._taken_in)

@@ -44,7 +44,9 @@ class Refetcher:
         finally:
             self._silence.forget(fetch.partition)
             self._consumer.unassign()
-        entries = shell.decode(self._decoder, found, "control" if fetch.topic == "control" else None)
+        entries = shell.decoded(
+            lambda: self._decoder.decode(found, "control" if fetch.topic == "control" else shell.via)
+        )
         shell.post(lambda now: shell.engine.fetched(fetch, entries, through, now))
 
     def _read(self, fetch: Fetch, topic: str) -> tuple[list[Message], int]:

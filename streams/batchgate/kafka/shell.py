@@ -1,19 +1,16 @@
 """What the worker's threads share. Only the main thread touches the core: the others post it things to do."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Event, Thread
-from typing import Literal
 
 import structlog
-from confluent_kafka import Message
 
 from batchgate.codecs import RegistryUnavailable
-from batchgate.codecs.items import ItemDecoder
+from batchgate.codecs.items import Via
 from batchgate.codecs.outcomes import OutcomeEncoder
 from batchgate.core.engine import Engine
-from batchgate.core.entry import Entry
 from batchgate.kafka.reading import Interrupted
 from batchgate.observe.metrics import Metrics
 from batchgate.topology.names import Names
@@ -32,6 +29,7 @@ class Shell:
         self.lane = policy.lane
         self.names = Names.of(policy.topology)
         self.input_topic = self.names.input(policy.lane)
+        self.via: Via = "source" if policy.lane == "light" else "heavy"
         self.engine = engine
         self.metrics = Metrics(policy)
         self.observed = observed
@@ -71,18 +69,13 @@ class Shell:
         if self.closing.wait(seconds):
             raise Interrupted
 
-    def decode(
-        self,
-        decoder: ItemDecoder,
-        messages: Sequence[Message],
-        via: Literal["source", "heavy", "control"] | None = None,
-    ) -> list[Entry]:
+    def decoded[T](self, decode: Callable[[], T]) -> T:
         """Waits out an outage of the schema registry, which is no fault of the records."""
         imposed, waited = self.engine.pauses.imposed, False
         while True:
             try:
                 self.encoder.prepare()
-                entries = decoder.decode(messages, via or ("source" if self.lane == "light" else "heavy"))
+                decoded = decode()
             except RegistryUnavailable as outage:
                 if not waited:
                     log.warning("registry_unavailable", detail=str(outage))
@@ -92,4 +85,4 @@ class Shell:
             else:
                 if waited:
                     self.post(lambda _: imposed.discard("registry"))
-                return entries
+                return decoded

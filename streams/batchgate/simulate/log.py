@@ -1,10 +1,11 @@
 """One partition of a topic, as a `read_committed` consumer sees it."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-type Headers = Sequence[tuple[str, bytes | None]] | None
-type Content = tuple[bytes | None, bytes | None, Headers]
+from batchgate.core.entry import RecordHeaders
+
+type Content = tuple[bytes | None, bytes | None, RecordHeaders]
 """Key, value and headers."""
 
 
@@ -26,7 +27,7 @@ class Message:
     def value(self) -> bytes | None:
         return self._value
 
-    def headers(self) -> Headers:
+    def headers(self) -> RecordHeaders:
         return self._headers
 
     def partition(self) -> int:

@@ -35,7 +35,7 @@ class HttpDestination(Destination):
             return Unavailable("The tenant has no `url`. Add it under [destination.tenants].", "operator")
         url = account.address.of(batch.tenant)
         if isinstance(url, Failed):
-            return Answered({entry.item.id: url for entry in batch.entries})
+            return Answered(dict.fromkeys(batch.ids, url))
         try:
             body = self._body.encode(batch)
         except (ValueError, TypeError) as problem:
@@ -50,7 +50,7 @@ class HttpDestination(Destination):
             # An endpoint that knows nothing of the contract may have applied the items before the one it refused.
             return setback(response, meaning, maybe_applied=not settings.follows_contract and len(batch.entries) > 1)
         if settings.any_2xx:
-            return answered(response, {entry.item.id: None for entry in batch.entries})
+            return answered(response, dict.fromkeys(batch.ids))
         return self._results.read(response, batch)
 
     async def confirm(self, batch: Batch) -> Reply:

@@ -35,10 +35,10 @@ class _Envelope(Struct, gc=False):
 
 
 def _items(batch: Batch) -> list[_Item]:
-    key = batch.idempotency_key
+    key = batch.revision_key
     return [
-        _Item((item := entry.item).id, item.version, key(entry), entry.offset, entry.attempt, item.payload or _NULL)
-        for entry in batch.entries
+        _Item(id, version, key(id, version, offset), offset, attempt, payload or _NULL)
+        for id, version, offset, attempt, payload in zip(*batch.columns(), strict=True)
     ]
 
 

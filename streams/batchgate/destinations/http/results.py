@@ -109,7 +109,7 @@ class ResultReader:
             body = _decode(text)
         except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as problem:
             return unreadable(response, problem)
-        ids = [entry.item.id for entry in batch.entries]
+        ids = batch.ids
         if self._by_position and len(body.results) != len(ids):
             return unreadable(response, f"it has {len(body.results)} results for {len(ids)} items")
         verdicts: dict[str, object] = {}
