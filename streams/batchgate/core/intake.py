@@ -149,9 +149,9 @@ class Intake:
         share = self._share() if self._context.memory_held > self._plenty else self._plenty
         groups: list[Run | list[Entry]] = [*runs, *self._by_tenant(entries)]
         if runs and entries:
-            groups.sort(key=lambda own: own.offsets[0] if isinstance(own, Run) else own[0].ticket)
+            groups.sort(key=lambda own: own.offsets[0] if type(own) is Run else own[0].ticket)
         for own in groups:
-            if isinstance(own, Run):
+            if type(own) is Run:
                 tenant, size = partition.tenant(own.tenant), sum(own.footprints) + ENTRY_OVERHEAD * len(own)
                 if _has_room(tenant, len(own), size, share):
                     partition.hold(size)

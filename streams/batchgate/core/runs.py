@@ -7,7 +7,7 @@ which are just what admission would have made. So no decision depends on whether
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, final, overload
 
 from msgspec import Raw, Struct
 
@@ -43,10 +43,12 @@ class _Record(Struct, gc=False):
         return 0, self._published_at
 
 
+@final
 class Run(Sequence[Entry]):
     """Source records of one tenant, class and scope, in log order. It does not change once it is in a batch.
 
     A destination may read it as a sequence. The entries that it gets are its own, and the core never sees them.
+    It is told from a list by `type`, since `isinstance` is slow for an abstract class's heirs.
     """
 
     __slots__ = (

@@ -42,7 +42,7 @@ class Batch(Struct, eq=False):
     def columns(self) -> Columns:
         """Quicker to read than the entries, which a run must first make."""
         entries = self.entries
-        if isinstance(entries, Run):
+        if type(entries) is Run:
             return Columns(entries.ids, [None] * len(entries), entries.offsets, [1] * len(entries), entries.payloads)
         items = [entry.item for entry in entries]
         return Columns(
@@ -56,7 +56,7 @@ class Batch(Struct, eq=False):
     @property
     def ids(self) -> Sequence[str]:
         entries = self.entries
-        return entries.ids if isinstance(entries, Run) else [entry.item.id for entry in entries]
+        return entries.ids if type(entries) is Run else [entry.item.id for entry in entries]
 
     def idempotency_key(self, entry: Entry) -> str:
         return self.revision_key(entry.item.id, entry.item.version, entry.offset)

@@ -36,7 +36,7 @@ class _Reading(Struct):
 
 
 def _has_references(batch: Batch) -> bool:
-    return not isinstance(batch.entries, Run) and any(entry.item.ref is not None for entry in batch.entries)
+    return type(batch.entries) is not Run and any(entry.item.ref is not None for entry in batch.entries)
 
 
 class StoredPayloads(Threaded):
