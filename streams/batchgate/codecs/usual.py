@@ -89,7 +89,7 @@ class UsualItems:
             return None
         run = Run(messages[0].partition(), tenant, items[0].class_, items[0].scope)
         run.values, run.headers = values, headers_of_each(messages)
-        run.published_at = array("q", [message.timestamp()[1] for message in messages])
+        run.published_at = array("q", [time for _, time in map(kind.timestamp, messages)])
         run.ids, run.payloads = [item.id for item in items], [item.payload for item in items]
         run.offsets = array("Q", list(map(kind.offset, messages)))
         run.footprints = self._footprints(values, run.headers)

@@ -28,6 +28,34 @@ class Record(Protocol):
     def timestamp(self) -> tuple[int, int]: ...
 
 
+class KeptRecord(Struct, gc=False):
+    """Stands in for a message that has been let go, since holding on to many would crowd the processor's cache."""
+
+    _key: bytes | None
+    _value: bytes | None
+    _headers: RecordHeaders
+    _partition: int | None
+    _published_at: int
+
+    def key(self) -> bytes | None:
+        return self._key
+
+    def value(self) -> bytes | None:
+        return self._value
+
+    def headers(self) -> RecordHeaders:
+        return self._headers
+
+    def partition(self) -> int | None:
+        return self._partition
+
+    def timestamp(self) -> tuple[int, int]:
+        return 0, self._published_at
+
+
+NO_RECORD = KeptRecord(None, None, None, None, 0)
+
+
 class Stage(IntEnum):
     WAITING = 0
     """For a prerequisite, an earlier item or its unit."""

@@ -9,38 +9,13 @@ from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, final, overload
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
-from batchgate.core.entry import Entry, RecordHeaders
+from batchgate.core.entry import NO_RECORD, UNREADABLE, Entry, KeptRecord, RecordHeaders
 from batchgate.records.item import Item
 
 SHORTEST_RUN = 8
 """A shorter one takes more time and memory than its entries would, unless it is added to another."""
-
-
-class _Record(Struct, gc=False):
-    """What a run keeps of a Kafka message. Holding on to the messages would crowd the processor's cache."""
-
-    _key: bytes
-    _value: bytes
-    _headers: RecordHeaders
-    _partition: int
-    _published_at: int
-
-    def key(self) -> bytes:
-        return self._key
-
-    def value(self) -> bytes:
-        return self._value
-
-    def headers(self) -> RecordHeaders:
-        return self._headers
-
-    def partition(self) -> int:
-        return self._partition
-
-    def timestamp(self) -> tuple[int, int]:
-        return 0, self._published_at
 
 
 @final
@@ -52,14 +27,13 @@ class Run(Sequence[Entry]):
     """
 
     __slots__ = (
-        *("partition", "tenant", "class_name", "scope", "weight", "priority", "_first", "_copies"),
+        *("partition", "tenant", "class_name", "scope", "weight", "priority", "_copies"),
         *("values", "headers", "published_at", "ids", "payloads", "offsets", "footprints"),
         *("keys", "digests", "sizes", "arrivals"),
     )
 
     def __init__(self, partition: int, tenant: str, class_name: str | None, scope: str | None) -> None:
         self.partition, self.tenant, self.class_name, self.scope = partition, tenant, class_name, scope
-        self._first: Entry | None = None
         self._copies: list[Entry] | None = None
         # Set by the decoder. Each column is the part of that name in `Record`, `Item` or `Entry`.
         self.values: list[bytes] = []
@@ -90,31 +64,30 @@ class Run(Sequence[Entry]):
             self._copies = self.entries()
         return self._copies[index]
 
-    def entries(self, count: int | None = None) -> list[Entry]:
-        """New ones each time, for all the items or for the first so many."""
-        tenant, place = repeat(self.tenant.encode()), repeat(self.partition)
-        records = map(_Record, tenant, self.values, self.headers, place, self.published_at, strict=False)
-        items, offsets = list(map(Item, self.ids[:count], self.payloads, strict=False)), self.offsets[:count].tolist()
+    def entries(self) -> list[Entry]:
+        """New ones each time."""
+        tenant, place, offsets = repeat(self.tenant.encode()), repeat(self.partition), self.offsets.tolist()
+        records = map(KeptRecord, tenant, self.values, self.headers, place, self.published_at, strict=False)
+        items = list(map(Item, self.ids, self.payloads, strict=True))
         if self.class_name is not None or self.scope is not None:
             for item in items:
                 item.class_, item.scope = self.class_name, self.scope
         entries = list(map(Entry, records, repeat(self.tenant), items, offsets, offsets, self.footprints, strict=False))
-        for entry, key, digest, size, arrived in zip(
-            entries, self.keys, self.digests, self.sizes, self.arrivals, strict=False
-        ):
+        admitted = zip(entries, self.keys, self.digests, self.sizes, self.arrivals, strict=True) if self.keys else ()
+        for entry, key, digest, size, arrived in admitted:
             entry.key, entry.digest, entry.size = key, digest, size
             entry.weight, entry.priority, entry.arrived = self.weight, self.priority, arrived
         return entries
 
-    def first(self) -> Entry:
-        """A copy that says what the first item is like."""
-        if self._first is None:
-            (self._first,) = self.entries(1)
-        return self._first
+    def likeness(self) -> Entry:
+        """Stands for the first item where only its place, weight, priority and arrival matter."""
+        entry = Entry(NO_RECORD, self.tenant, UNREADABLE, self.offsets[0], self.offsets[0], 0)
+        entry.weight, entry.priority, entry.arrived = self.weight, self.priority, self.arrivals[0]
+        return entry
 
     def fill_from(self, other: Run, count: int) -> None:
         """Moves items from the front of the other to the end of this one, until it has so many."""
-        wanted, other._first = count - len(self.offsets), None
+        wanted = count - len(self.offsets)
         for ours, theirs in zip(self._columns(), other._columns(), strict=True):
             ours += theirs[:wanted]
             del theirs[:wanted]

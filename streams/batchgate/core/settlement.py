@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from batchgate.core.context import ENTRY_OVERHEAD, Context
-from batchgate.core.entry import Entry, Stage
+from batchgate.core.entry import NO_RECORD, Entry, Stage
 from batchgate.core.hashing import version_key
 from batchgate.core.partition import Partition
 from batchgate.core.windows import Cut, Window, window_of
@@ -16,17 +16,6 @@ from batchgate.records.state import BlockedId
 from batchgate.records.status import DEAD_STATUSES, Error, Status
 
 _NEVER_SENT: frozenset[Status] = frozenset({"rejected", "skipped", "expired", "superseded", "cancelled", "shed"})
-
-
-class _Forgotten:
-    """Stands in for a diverted entry's record, whose bytes the heavy topic now holds."""
-
-    def key(self) -> None: ...
-    def value(self) -> None: ...
-    def headers(self) -> None: ...
-    def partition(self) -> None: ...
-    def timestamp(self) -> tuple[int, int]:
-        return 0, 0
 
 
 class Settlement:
@@ -59,7 +48,7 @@ class Settlement:
         window.in_calls.remove(cut)
         window.tenant.in_runs -= len(run)
         partition.known.confirm(run.keys, run.digests)
-        each = run.first()
+        each = run.likeness()
         each.attempts, each.cost = 1, cost / len(run)
         settled = self._settled(window, [each], batch_id)
         settled.run, settled.results = run, results
@@ -110,7 +99,8 @@ class Settlement:
         tenant.bytes -= entry.footprint + ENTRY_OVERHEAD
         tenant.partition.memory_in_writes += entry.footprint
         tenant.partition.changed()
-        entry.record, entry.item, entry.footprint = _Forgotten(), entry.item.without_payload(), 0
+        # The heavy topic now holds its bytes.
+        entry.record, entry.item, entry.footprint = NO_RECORD, entry.item.without_payload(), 0
 
     def _conclude(self, partition: Partition, entry: Entry) -> None:
         if entry.status != "succeeded":

@@ -178,12 +178,12 @@ class Window:
         return (first.arrived - self.item_class.head_start, first, False) if first else None
 
     def first_plain(self) -> Entry | None:
-        """Of a run it is a copy, good only for reading."""
+        """Of a run it is only a likeness, which must never be cut."""
         plain = self.plain
         while plain and plain[0].place:
             plain.popleft()
             self.stale -= 1
-        return plain[0] if plain else self.runs[0].first() if self.runs else None
+        return plain[0] if plain else self.runs[0].likeness() if self.runs else None
 
     def cut(self, scorer: Scorer, too_late: float, max_items: int) -> Cut:
         """Takes the best entries that fit. The first always does: what fits no batch has been diverted."""

@@ -22,7 +22,6 @@ from batchgate.kafka.silence import Silence
 from batchgate.observe.catalogue import ADMITTED
 from batchgate.records.control import Command
 
-_POLL = 0.02
 _LOOK_UP_TIME = 5.0
 _CHUNKS_IN_TRANSIT = 2
 _LONG_POLL = 2000
@@ -46,6 +45,9 @@ def learn_of(consumer: Consumer, topic: str, partition: int, known: set[int]) ->
 
 class Feed(ABC):
     """Pausing is unassigning, and resuming is assigning at the core's own position, so the two cannot drift apart."""
+
+    _POLL = 0.02
+    """An order waits so long at most. Each poll takes the interpreter from the main thread twice."""
 
     def __init__(self, shell: Shell, topic: str, settings: clients.Config) -> None:
         self._shell = shell
@@ -86,7 +88,7 @@ class Feed(ABC):
 
     def _poll(self) -> bool:
         """Keeps no message, so that whoever reads one last frees it while it is in the processor's cache."""
-        messages = next_messages(self._consumer, _POLL, self._poll_records)
+        messages = next_messages(self._consumer, self._POLL, self._poll_records)
         for partition, run in groupby(messages, Message.partition):
             self._take(partition, list(run))
         return bool(messages)
@@ -202,6 +204,8 @@ class InputFeed(Feed):
 
 class ControlFeed(Feed):
     """Receipts, redrives and commands. It is never paused."""
+
+    _POLL = 0.1
 
     def __init__(self, shell: Shell) -> None:
         settings = queue_limits(shell, 128) | {"fetch.wait.max.ms": 200}
