@@ -126,6 +126,10 @@ def with_deadlines_out_of_reach(scene):
     return {"deadline": 1000 * (scene.now + 0.1)}
 
 
+def with_deadlines_that_are_only_just_met(scene):
+    return {"deadline": 1000 * (scene.now + 0.34)}
+
+
 def with_payloads_that_fill_memory(scene):
     scene.light.engine.context.memory_limit = 60_000
     return {"payload": "x" * 300}
@@ -147,6 +151,7 @@ def with_a_destination_that_turns_calls_away(scene):
         ("heavy_items", with_heavier_items),
         ("context_limit", with_items_near_the_context_limit),
         ("deadlines", with_deadlines_out_of_reach),
+        ("deadlines", with_deadlines_that_are_only_just_met),
         ("memory", with_payloads_that_fill_memory),
         ("latency", with_a_slow_destination),
         ("degraded", with_a_destination_that_turns_calls_away),
@@ -163,3 +168,5 @@ def test_each_kind_of_trouble_shrinks_batches_under_its_own_name(reason, trouble
         scene.run(1)
     first = scene.noticed("batch_size_changed")[grown]
     assert (first["reason"], first["limit"] < 50) == (reason, True)
+    if trouble is with_deadlines_that_are_only_just_met:
+        assert [outcome.deadline_met for outcome in scene.outcomes[3000:3400]] == [True] * 400

@@ -6,8 +6,9 @@ from email.utils import formatdate
 
 import pytest
 
-from tests.support.endpoint import RESET, Answer
+from tests.support.endpoint import RESET, Answer, Endpoint
 from tests.support.openai_mock import api_error, completion, embeddings, prompted, vector_of
+from tests.support.waiting import wait_until
 
 NO_TIMER = 'max_wait = "1h"'
 """Batches then close only on a limit, so what they hold does not depend on the machine's speed."""
@@ -221,3 +222,23 @@ def test_a_blocking_handler_past_its_timeout_is_uncertain_and_its_late_reply_cha
     outcomes = ended(p, 20)
     assert len(unsuccessful(outcomes)) == 10
     assert [outcomes[str(n)]["result"] for n in range(10, 20)] == [[str(gate), 1, n, None] for n in range(10, 20)]
+
+
+def test_a_class_and_the_heavy_lane_have_their_own_endpoints_whose_outage_stops_nothing_else(project, endpoint):
+    with Endpoint(listening=False) as scans, Endpoint(listening=False) as large:
+        own = f'[classes.scans]\nurl = "{scans.url}"\n[heavy]\nmin_weight = 5\nurl = "{large.url}"'
+        p = project(f'[source]\npartitions = 1\n[destination]\nkind = "http"\nurl = "{endpoint.url}"\n{own}')
+        p.produce("acme", {"id": "scan", "payload": 0, "class": "scans"})
+        p.produce("acme", {"id": "large", "payload": 0, "weight": 5})
+        p.flush()
+        worker = p.start("run")
+        wait_until(lambda: worker.output().count("breaker_opened") >= 2, "both breakers to open")
+        p.produce("acme", {"id": "usual", "payload": 0})
+        p.flush()
+        assert list(ended(p, 1)) == ["usual"]
+
+        scans.listen()
+        large.listen()
+        assert unsuccessful(ended(p, 3)) == {}
+        reached = [[id_ for call in each.calls for id_ in call.ids] for each in (endpoint, scans, large)]
+        assert reached == [["usual"], ["scan"], ["large"]]

@@ -117,7 +117,7 @@ class Calls:
         )
         flight.partition.writes.events.append(event)
         if window.item_class.sizer is not None and batch.purpose == "send":
-            window.item_class.sizer.observe(event, flight.started_at, flight.concurrency)
+            window.item_class.sizer.observe(event, flight.cut.entries, flight.started_at, flight.concurrency)
         return settled
 
     @staticmethod

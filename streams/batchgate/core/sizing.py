@@ -5,6 +5,7 @@ from math import ceil, inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchgate.core.context import Context
+from batchgate.core.entry import Entry
 from batchgate.records.events import BatchEvent
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ _WORTHWHILE = 1.025
 _BEYOND_NOISE = 1.15
 _CHANGED_DESTINATION = 1.5
 """One size has become so much faster or slower that what is known of others would only hold it back or drag it down."""
+_NEAR_DEADLINE = 0.8
+"""The share of an item's time, from its arrival to its deadline, that has gone when its call ends."""
 _ROUNDS_REMEMBERED = 200
 _LONGEST_HOLD = 64
 
@@ -81,7 +84,7 @@ class Sizer:
         """A call that starts beside those of the earlier size may queue behind them."""
         self._usual_item_weight = 0.0
 
-    def observe(self, event: BatchEvent, started_at: float, concurrency: int) -> None:
+    def observe(self, event: BatchEvent, entries: list[Entry], started_at: float, concurrency: int) -> None:
         cut_earlier = event.close_reason == "count" and event.items != self._class.max_items
         if started_at < self._changed_at or cut_earlier:
             self._mixed_until = self._context.now
@@ -92,7 +95,7 @@ class Sizer:
         seen.full += event.close_reason == "count"
         seen.failed += event.result in {"refused", "lost"} and event.close_reason != "split"
         seen.unavailable += event.result == "unavailable"
-        seen.near_deadline += event.outcomes.deadlines_missed > 0
+        seen.near_deadline += event.outcomes.deadlines_missed > 0 or self._came_close(event, entries)
         seen.near_context_limit += event.weight > 0.9 * (route.traits.max_weight or float("inf"))
         seen.items += event.items
         seen.weight += event.weight
@@ -103,6 +106,14 @@ class Sizer:
         if seen.calls >= max(_FEWEST_CALLS, 2 * route.controller.limit):
             self._round = _Round()
             self._decide(seen)
+
+    def _came_close(self, event: BatchEvent, entries: list[Entry]) -> bool:
+        """A batch that was closed for a deadline has used its time on purpose."""
+        now = self._context.now
+        return event.close_reason != "deadline" and any(
+            entry.deadline is not None and now - entry.arrived > _NEAR_DEADLINE * (entry.deadline - entry.arrived)
+            for entry in entries
+        )
 
     def _decide(self, seen: _Round) -> None:
         self._rounds += 1
