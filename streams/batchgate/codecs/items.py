@@ -44,7 +44,8 @@ class ItemDecoder:
 
     def read(self, messages: Sequence[Message], via: Via) -> Read:
         """As `decode`, for one partition's messages, but with runs in the place of entries where that can be."""
-        runs, others = self._usual.runs(messages) if self._usual and via == "source" else ([], messages)
+        usual = self._usual if via == "source" and len(messages) > 1 else None
+        runs, others = usual.runs(messages) if usual else ([], messages)
         return Read(self.decode(others, via), runs)
 
     def _examine(self, message: Message, via: Via) -> Entry:
