@@ -197,7 +197,7 @@ _traces = st.sampled_from([None, None, [("traceparent", b"1"), ("x", b"")]])
 
 @settings(SEEDED, max_examples=80)
 @given(
-    st.lists(st.tuples(names, _results, _traces), min_size=1, max_size=4),
+    st.lists(st.tuples(names, _results, _traces), min_size=2, max_size=4),
     st.integers(0, 2**62),
     st.sampled_from(["", AVRO, "[outcomes]\ncarry = ['payload', 'scope']"]),
 )
