@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from itertools import chain
 
 from batchgate.dev.process import Child
+from batchgate.kafka.reading import answers_to
 from batchgate.store import open_store
 from bench.rig import Stopwatch, percentile, require_audit
 from tests.support.waiting import wait_until
@@ -55,8 +56,9 @@ def _measure(watch, files, partitions):
 
 
 def _has_shared_out(project, workers):
-    groups = project.admin.describe_consumer_groups([project.names.group(lane) for lane in ("light", "heavy")])
-    members = [member for group in groups.values() for member in group.result().members]
+    names = [project.names.group(lane) for lane in ("light", "heavy")]
+    groups = answers_to(lambda: project.admin.describe_consumer_groups(names))
+    members = [member for group in groups.values() for member in group.members]
     return sum(bool(member.assignment.topic_partitions) for member in members) == 2 * workers
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 from confluent_kafka import TopicPartition
 
+from batchgate.kafka.reading import answers_to
 from batchgate.ledger import rows, topic
 from tests.support.ledger import event
 from tests.support.waiting import wait_until
@@ -13,7 +14,7 @@ from tests.support.waiting import wait_until
 
 def members(books):
     assert wait_until(books.committed, "the group's first commit")
-    return books.project.admin.describe_consumer_groups([books.name])[books.name].result().members
+    return answers_to(lambda: books.project.admin.describe_consumer_groups([books.name]))[books.name].members
 
 
 @contextmanager
