@@ -51,6 +51,7 @@ def test_what_a_worker_would_reject_is_never_published(project):
             ("cannot be written", ("acme", "a", object()), {}),
             ("not JSON", ("acme", "a", Raw(b"{")), {}),
             ("cannot be written", ("acme", "a", Raw(b'1,"priority":9')), {}),
+            ("cannot be written", ("acme", "a", [Raw(b'1],"order_key":"k","x":[')]), {"scope": "s"}),
             ("deadline", ("acme", "a", 1), {"deadline": datetime(2027, 1, 5)}),
             ("depends_on", ("acme", "a", 1), {"depends_on": "b"}),
             ("weight", ("acme", "a", 1), {"weight": float("nan")}),

@@ -44,7 +44,7 @@ class AsyncClient:
         **fields: Unpack[ItemFields],
     ) -> None:
         session = self._opened or self._session
-        value = None if headers else session.items.usual(tenant, id, payload, fields)
+        value = None if fields or headers else session.items.usual(tenant, id, payload)
         if value is None:
             await self._put(tenant, await self._encode(tenant, id, payload, fields), options_for(headers))
         elif not session.outbox.offer(tenant, value):

@@ -41,7 +41,7 @@ class Client:
         **fields: Unpack[ItemFields],
     ) -> None:
         """Queues an item. If Kafka does not confirm it, a later call raises `DeliveryFailed`."""
-        value = None if headers else self._items.usual(tenant, id, payload, fields)
+        value = None if fields or headers else self._items.usual(tenant, id, payload)
         if value is None:
             self.publish(tenant, self._items.build(id, payload, fields), headers)
         elif not self._outbox.offer(tenant, value):

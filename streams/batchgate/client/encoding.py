@@ -59,8 +59,8 @@ class ItemEncoder:
         if self._takes_items and (registry := open_registry(source.registry)):
             self._frame = registry.register(Names.of(topology).items, item_schema(source.format), source.format)
 
-    def usual(self, tenant: str, id: str, payload: Any, fields: Mapping[str, Any]) -> bytes | None:
-        """The value of a small, valid item whose payload is not JSON text yet. None for any other."""
+    def usual(self, tenant: str, id: str, payload: object) -> bytes | None:
+        """The value of a small, valid item that has only an id and a payload. None for any other."""
         if not (
             type(id) is str
             and type(tenant) is str
@@ -72,13 +72,11 @@ class ItemEncoder:
         ):
             return None
         try:
-            if fields:
-                value = self._value(Item(id, payload, **fields))[0]
-            elif self._avro:
+            if self._avro:
                 value = encode_plain_item_avro(self._frame, id, _encode_json(payload))
             else:
                 value = self._frame + _encode_json(_Plain(id, payload))
-        except (InvalidItem, *_UNENCODABLE):
+        except _UNENCODABLE:
             return None
         return value if len(value) <= self._inline_limit else None
 
@@ -98,30 +96,25 @@ class ItemEncoder:
         if not self._takes_items:
             raise TopologyError("The source topic holds events or outcomes, not items. Use `publish_record`.")
         check_tenant(tenant)
-        value, checked = self._value(item)
-        if self.must_store(checked):
-            ref, size = self._store.put_payload(tenant, checked.payload)
-            return self.encode(tenant, structs.replace(checked, payload=NO_PAYLOAD, ref=ref, size=size))
-        return value
-
-    def _value(self, item: Item) -> tuple[bytes, Item]:
-        """And the item as a worker will read it."""
         try:
             text = _encode_json(item)
             checked = read_item(text)
             # Pasted between other fields, broken JSON text can pass for a payload and further fields.
-            if type(item.payload) is Raw and checked.payload != item.payload and item.payload:
+            if checked.payload != item.payload and item.payload:
                 checked_json(bytes(item.payload))
         except BadRecord as problem:
             raise InvalidItem(str(problem)) from None
         except (*JSON_PROBLEMS, *_UNENCODABLE) as problem:
             raise InvalidItem(f"The item cannot be written: {problem}") from None
-        if checked.weight != item.weight or checked.priority != item.priority:
+        if (checked.weight, checked.priority) != (item.weight, item.priority):
             raise InvalidItem("The item's weight and priority must be finite numbers.")
         if checked.class_ not in self._classes:
             known = ", ".join(sorted(filter(None, self._classes)))
             raise InvalidItem(f"The topology has no class {checked.class_!r}. It has: {known}.")
-        return encode_item_avro(checked, self._frame) if self._avro else self._frame + text, checked
+        if self.must_store(checked):
+            ref, size = self._store.put_payload(tenant, checked.payload)
+            return self.encode(tenant, structs.replace(checked, payload=NO_PAYLOAD, ref=ref, size=size))
+        return encode_item_avro(checked, self._frame) if self._avro else self._frame + text
 
     def store_file(self, tenant: str, path: str | Path) -> StoredPayload:
         check_tenant(tenant)
